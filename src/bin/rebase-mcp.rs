@@ -1,0 +1,8 @@
+//! The `rebase-mcp` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    rebase::cli::rebase_mcp()
+}

@@ -1,0 +1,139 @@
+//! Who a call is made as, and the settings through which Postgres learns it.
+
+use serde_json::{Map, Value};
+
+use crate::error::{Code, Result, quoted};
+
+const ADMIN_ROLE: &str = "admin";
+
+/// Settings that say who the caller is, and so cannot be set by name. `app.user_id` is absent on
+/// purpose: here it is only an alias, and many apps have their own meaning for it.
+const RESERVED_SETTINGS: [&str; 4] = ["app.uid", "app.user_roles", "app.is_anonymous", "app.jwt"];
+
+/// The person or service that a call acts as. Every path to a row takes one.
+///
+/// ```
+/// # fn main() -> rebase::Result<()> {
+/// let editor = rebase::Caller::user("ann").with_roles(["editor"])?;
+/// assert!(!editor.is_admin());
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Caller {
+    uid: String,
+    roles: Vec<String>,
+    claims: Map<String, Value>,
+    settings: Vec<(String, String)>,
+    read_only: bool,
+}
+
+impl Caller {
+    /// The service key's identity: an admin, who is still bound by row-level security.
+    pub fn service() -> Self {
+        Self { roles: vec![ADMIN_ROLE.to_owned()], ..Self::user("service") }
+    }
+
+    /// A user with no roles. A blank uid is `anonymous`, as policies read none as the server itself.
+    pub fn user(uid: &str) -> Self {
+        Self {
+            uid: if uid.trim().is_empty() { "anonymous" } else { uid }.to_owned(),
+            roles: Vec::new(),
+            claims: Map::new(),
+            settings: Vec::new(),
+            read_only: false,
+        }
+    }
+
+    /// Replaces the application roles.
+    pub fn with_roles(
+        mut self,
+        roles: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self> {
+        self.roles = roles.into_iter().map(Into::into).collect();
+        // Policies split the joined list again, so a name must not be able to pass for two.
+        let is_ambiguous = |role: &&String| {
+            role.is_empty() || role.contains(|c: char| c.is_control() || ",{}\"\\".contains(c))
+        };
+        match self.roles.iter().find(is_ambiguous) {
+            Some(role) => Err(Code::BadRequest.because(format!(
+                "{} is not a role name: it must not be empty, or hold a comma, brace, quote, \
+                 backslash or control character.",
+                quoted(role)
+            ))),
+            None => Ok(self),
+        }
+    }
+
+    /// Replaces the custom claims, which policies read with `rebase.jwt()`.
+    #[must_use]
+    pub fn with_claims(self, claims: Map<String, Value>) -> Self {
+        Self { claims, ..self }
+    }
+
+    /// Adds a setting that policies read with `current_setting`, such as `app.tenant_id`.
+    pub fn with_setting(mut self, name: &str, value: &str) -> Result<Self> {
+        let name = name.to_lowercase();
+        let is_word = |part: &str| {
+            part.starts_with(|c: char| c.is_alphabetic() || c == '_')
+                && part.chars().all(|c| c.is_alphanumeric() || "_$".contains(c))
+        };
+        // Postgres's own settings, `role` and `row_security` among them, have no dot.
+        if !name.contains('.') || !name.split('.').all(is_word) {
+            return Err(Code::BadRequest.because(format!(
+                "{} is not an application setting: use a dotted name, such as app.tenant_id.",
+                quoted(&name)
+            )));
+        }
+        if RESERVED_SETTINGS.contains(&name.as_str()) || name.starts_with("rebase.") {
+            return Err(Code::BadRequest.because(format!(
+                "{name} cannot be set by name: it comes from --as, --roles and --claims."
+            )));
+        }
+        self.settings.push((name, value.to_owned()));
+        Ok(self)
+    }
+
+    /// The same identity, with every write refused.
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
+    }
+
+    /// The id that `rebase.uid()` returns.
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    /// Whether the caller holds the `admin` role.
+    pub fn is_admin(&self) -> bool {
+        self.roles.iter().any(|role| role == ADMIN_ROLE)
+    }
+
+    /// Whether writes are refused.
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    pub(crate) fn has_setting(&self, name: &str) -> bool {
+        self.settings().iter().any(|(given, _)| given == name)
+    }
+
+    /// The settings of this caller's transactions. A later one replaces an earlier namesake.
+    pub(crate) fn settings(&self) -> Vec<(String, String)> {
+        let mut jwt = self.claims.clone();
+        jwt.insert("sub".to_owned(), self.uid.as_str().into());
+        jwt.insert("roles".to_owned(), self.roles.as_slice().into());
+        jwt.insert("is_anonymous".to_owned(), false.into());
+        [
+            ("app.uid", self.uid.clone()),
+            ("app.user_id", self.uid.clone()),
+            ("app.user_roles", self.roles.join(",")),
+            ("app.is_anonymous", false.to_string()),
+            ("app.jwt", Value::Object(jwt).to_string()),
+        ]
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .chain(self.settings.iter().cloned())
+        .collect()
+    }
+}

@@ -1,0 +1,71 @@
+//! `rebase db`.
+
+use anyhow::{Result, ensure};
+use clap::Subcommand;
+
+use super::options::DatabaseOptions;
+use super::{interruption, print};
+use crate::caller::Caller;
+use crate::db::Source;
+use crate::project::Project;
+use crate::setup::SetupOptions;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Prepare a database: roles, schema `rebase`, grants. Run it again after adding tables
+    Setup {
+        /// Print the SQL, and run none of it
+        #[arg(long)]
+        dry_run: bool,
+        /// Also add policies that let admins read and write every guarded table
+        #[arg(long)]
+        admin_policies: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        database: DatabaseOptions,
+    },
+    /// Hold the embedded database open for psql and other tools, and print its URL
+    Start,
+    /// Print the database's URL, with its password
+    Url,
+}
+
+pub(super) async fn run(command: Command) -> Result<()> {
+    let project = Project::discover()?;
+    match command {
+        Command::Setup { dry_run, admin_policies, json, database } => {
+            let options =
+                SetupOptions { dry_run, admin_policies, grants: project.manages_grants()? };
+            let report = database.open(&project)?.0.set_up(options).await?;
+            print(if json {
+                serde_json::to_string(&report)?
+            } else {
+                report.to_string().trim_end().to_owned()
+            })
+        }
+        Command::Start => {
+            ensure!(
+                project.database_url()?.is_none(),
+                "DATABASE_URL is set, so this project does not use the embedded database. Unset it first"
+            );
+            let (engine, _) = project.open(None, None)?;
+            // This sets a new database up, so that the first policy can already call `rebase.uid()`.
+            engine.session(Caller::service()).catalog().await?;
+            let interrupted = interruption()?;
+            print(url_of(&project, engine.source()).await?)?;
+            crate::notice("The database is running. Press Ctrl-C to let it stop.");
+            interrupted.await;
+            Ok(())
+        }
+        Command::Url => print(url_of(&project, project.open(None, None)?.0.source()).await?),
+    }
+}
+
+async fn url_of(project: &Project, source: &Source) -> Result<String> {
+    match source {
+        Source::Embedded(database) => database.url().await,
+        Source::External(_) => Ok(project.database_url()?.unwrap_or_default()),
+    }
+}

@@ -1,0 +1,155 @@
+//! The two commands: `rebase`, and `rebase-mcp`, which is `rebase mcp`.
+
+mod db;
+mod demo;
+mod options;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::request::Query;
+use options::{JsonObject, ServerOptions, SessionOptions};
+
+/// Let AI agents work on Postgres as a particular person, with row-level security as the judge.
+#[derive(Parser)]
+#[command(name = "rebase", version)]
+struct Rebase {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// An MCP server, on stdio, that works on Postgres as a particular person.
+#[derive(Parser)]
+#[command(name = "rebase-mcp", version)]
+struct RebaseMcp {
+    #[command(flatten)]
+    server: ServerOptions,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch row-level security at work, through real MCP calls on a sample project
+    Demo(demo::Options),
+    /// Serve MCP on standard input and output
+    Mcp(ServerOptions),
+    /// Call one tool, and print its result
+    Call {
+        /// A tool's name, such as `list_documents`
+        tool: String,
+        /// Its arguments
+        #[arg(value_name = "JSON", default_value = "{}")]
+        arguments: JsonObject,
+        #[command(flatten)]
+        server: ServerOptions,
+    },
+    /// Print the SQL and the parameters that a query becomes
+    Sql {
+        /// The collection to query
+        collection: String,
+        /// The other arguments of `list_documents`
+        #[arg(value_name = "JSON", default_value = "{}")]
+        query: JsonObject,
+        /// Print Postgres's plan instead, policies included
+        #[arg(long)]
+        explain: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        session: SessionOptions,
+    },
+    /// Prepare a database, or run the embedded one
+    #[command(subcommand)]
+    Db(db::Command),
+}
+
+/// The `rebase` binary.
+pub fn rebase() -> ExitCode {
+    finish(Rebase::parse().command)
+}
+
+/// The `rebase-mcp` binary.
+pub fn rebase_mcp() -> ExitCode {
+    finish(Command::Mcp(RebaseMcp::parse().server))
+}
+
+fn finish(command: Command) -> ExitCode {
+    let prefix = if matches!(command, Command::Mcp(_)) { "[rebase-mcp] " } else { "" };
+    // One thread: handing a call between threads costs more than the work that it would share.
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(run(command));
+            // A thread may be blocked on a terminal's input, which nothing can interrupt.
+            runtime.shutdown_timeout(std::time::Duration::from_millis(100));
+            outcome
+        });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            writeln!(std::io::stderr(), "{prefix}Error: {error:#}").ok();
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Demo(options) => demo::run(options).await,
+        Command::Mcp(server) => crate::mcp::serve_stdio(server.toolbox()?).await,
+        Command::Call { tool, arguments, server } => {
+            let toolbox = server.toolbox()?;
+            let reply = tokio::select! {
+                reply = toolbox.call(&tool, arguments.0) => Some(reply),
+                () = interruption()? => None,
+            };
+            toolbox.session().engine().settle().await;
+            print(reply.context("Interrupted")??.into_text())
+        }
+        Command::Sql { collection, query, explain, json, session } => {
+            let (session, query) = (session.open(false)?.0, Query::parse(&query.0)?);
+            if explain {
+                let plan = session.explain(&collection, &query).await?;
+                return if json { print(json!({ "plan": plan })) } else { print(plan) };
+            }
+            let statement = session.catalog().await?.translate(&collection, &query)?;
+            if json {
+                return print(
+                    json!({ "sql": statement.text(), "parameters": statement.parameters() }),
+                );
+            }
+            print(format_args!("{statement};"))?;
+            std::iter::zip(1.., statement.parameters())
+                .try_for_each(|(number, value)| print(format_args!("-- ${number} = {value:?}")))
+        }
+        Command::Db(command) => db::run(command).await,
+    }
+}
+
+/// Prints a line. A reader that has stopped, such as `head`, is not an error.
+fn print(line: impl Display) -> Result<()> {
+    match writeln!(std::io::stdout(), "{line}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Ends on Ctrl-C or SIGTERM, which it starts to catch at once.
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

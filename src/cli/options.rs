@@ -1,0 +1,100 @@
+//! The flags that several commands share.
+
+use std::str::FromStr;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Map, Value};
+
+use crate::caller::Caller;
+use crate::engine::{Engine, Session};
+use crate::project::Project;
+use crate::tools::{Gate, Group, Toolbox};
+
+#[derive(Args)]
+pub(super) struct DatabaseOptions {
+    /// The database [default: $DATABASE_URL, then .env, then the project's embedded Postgres]
+    #[arg(long, value_name = "URL")]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
+    database_url: Option<String>,
+    /// The Postgres role to run as, if the app's policies are written for its own
+    #[arg(long, value_name = "ROLE")]
+    request_role: Option<String>,
+}
+
+impl DatabaseOptions {
+    pub fn open(self, project: &Project) -> Result<(Engine, Gate)> {
+        project.open(self.database_url, self.request_role)
+    }
+}
+
+#[derive(Args)]
+pub(super) struct SessionOptions {
+    /// Act as this user [default: the service identity, an admin]
+    #[arg(long = "as", value_name = "UID")]
+    uid: Option<String>,
+    /// That user's application roles
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "uid")]
+    roles: Vec<String>,
+    /// Custom claims for policies to read
+    #[arg(long, value_name = "JSON")]
+    claims: Option<JsonObject>,
+    /// A setting that the app's policies read; can be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    settings: Vec<(String, String)>,
+    #[command(flatten)]
+    database: DatabaseOptions,
+}
+
+impl SessionOptions {
+    pub fn open(self, is_read_only: bool) -> Result<(Session, Gate)> {
+        let roles = self.roles.iter().map(|role| role.trim()).filter(|role| !role.is_empty());
+        let mut caller = match &self.uid {
+            Some(uid) => Caller::user(uid).with_roles(roles)?,
+            None => Caller::service(),
+        };
+        caller = caller.with_claims(self.claims.map(|claims| claims.0).unwrap_or_default());
+        for (name, value) in &self.settings {
+            caller = caller.with_setting(name, value)?;
+        }
+        let (engine, gate) = self.database.open(&Project::discover()?)?;
+        Ok((engine.session(if is_read_only { caller.read_only() } else { caller }), gate))
+    }
+}
+
+#[derive(Args)]
+pub(super) struct ServerOptions {
+    #[command(flatten)]
+    session: SessionOptions,
+    /// Offer no tool that writes
+    #[arg(long)]
+    read_only: bool,
+    /// Offer only these groups of tools
+    #[arg(long, value_name = "GROUP,..", value_delimiter = ',')]
+    tools: Vec<Group>,
+}
+
+impl ServerOptions {
+    pub fn toolbox(self) -> Result<Toolbox> {
+        let (session, gate) = self.session.open(self.read_only)?;
+        Ok(Toolbox::new(session, gate, &self.tools))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct JsonObject(pub Map<String, Value>);
+
+impl FromStr for JsonObject {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        serde_json::from_str(text)
+            .map(Self)
+            .map_err(|cause| format!("this must be a JSON object: {cause}"))
+    }
+}
+
+fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}

@@ -1,0 +1,160 @@
+//! Answers requests: it plans against the current catalog, runs the plan as the caller, and
+//! writes the rows as JSON. Every interface calls this, and nothing else reaches a row.
+
+mod catalogs;
+mod page;
+mod read;
+mod refusal;
+mod row;
+mod write;
+
+use std::sync::Arc;
+
+use tokio_postgres::Row;
+
+pub use write::Written;
+
+use crate::caller::Caller;
+use crate::catalog::{Catalog, Collection};
+use crate::db::{Database, Failure, Identity, PoolOptions, Source};
+use crate::error::{Code, Result};
+use crate::introspect::Exposure;
+use crate::plan::Statement;
+use crate::setup::{self, SetupOptions, SetupReport};
+use catalogs::Catalogs;
+
+/// One database, ready for any number of callers. Clones share its pool and its catalog.
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    database: Database,
+    exposure: Exposure,
+    catalogs: Catalogs,
+}
+
+impl Engine {
+    /// Nothing connects until the first call.
+    pub fn new(source: Source, exposure: Exposure, pool: PoolOptions) -> Self {
+        Self(Arc::new(Shared {
+            database: Database::new(source, pool),
+            exposure,
+            catalogs: Catalogs::default(),
+        }))
+    }
+
+    /// The way to make calls as one caller.
+    pub fn session(&self, caller: Caller) -> Session {
+        Session { engine: self.clone(), identity: Identity::of(&caller), caller }
+    }
+
+    /// Where the database is.
+    pub fn source(&self) -> &Source {
+        self.0.database.source()
+    }
+
+    /// Prepares the database: roles, schema `rebase` and grants. It is safe to run again.
+    pub async fn set_up(&self, options: SetupOptions) -> Result<SetupReport> {
+        setup::run(&self.0.database, &self.0.exposure, options).await
+    }
+
+    /// Waits until the queries of cancelled calls have stopped. Call it before exiting.
+    pub async fn settle(&self) {
+        self.0.database.settle().await;
+    }
+}
+
+/// An engine and a caller. Rows come back as JSON text.
+pub struct Session {
+    engine: Engine,
+    caller: Caller,
+    identity: Identity,
+}
+
+impl Session {
+    /// Who the calls are made as.
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    /// The engine that answers them.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// What this caller can query, as of now.
+    pub async fn catalog(&self) -> Result<Arc<Catalog>> {
+        self.engine.verified_catalog(self.caller.is_admin()).await
+    }
+
+    /// Runs `attempt` on the cached catalog. If it fails in a way that a schema change would
+    /// explain, and the schema has changed, it runs again. Such a failure has written nothing.
+    async fn with_catalog<T, F>(&self, attempt: impl Fn(Arc<Catalog>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        const RETRIES: usize = 3;
+
+        let mut catalog = match self.engine.cached_catalog(self.caller.is_admin()) {
+            Some(cached) => cached,
+            None => Box::pin(self.catalog()).await?,
+        };
+        let mut retries = 0;
+        loop {
+            let error = match attempt(Arc::clone(&catalog)).await {
+                Err(error) if retries < RETRIES && may_follow_ddl(&error.code) => error,
+                result => return result,
+            };
+            let stale = std::mem::replace(&mut catalog, Box::pin(self.catalog()).await?);
+            if Arc::ptr_eq(&stale, &catalog) {
+                return Err(error);
+            }
+            retries += 1;
+        }
+    }
+
+    async fn run(
+        &self,
+        catalog: &Catalog,
+        collection: &Collection,
+        statement: &Statement,
+        mut on_row: impl FnMut(Row) + Send,
+    ) -> Result<u64> {
+        if statement.writes() && self.caller.is_read_only() {
+            return Err(Code::ReadOnly.because("This caller is read-only."));
+        }
+        let ran =
+            self.engine.0.database.run(&self.identity, &catalog.role, statement, &mut on_row).await;
+        ran.map_err(|failure| match failure {
+            Failure::Refused(raised) => refusal::explain(&raised, collection, statement),
+            Failure::Other(error) => error,
+        })
+    }
+
+    /// Runs a statement that returns one row at most.
+    async fn run_for_row(
+        &self,
+        catalog: &Catalog,
+        collection: &Collection,
+        statement: &Statement,
+    ) -> Result<(u64, Option<Row>)> {
+        let mut only = None;
+        let count = self.run(catalog, collection, statement, |row| only = Some(row)).await?;
+        Ok((count, only))
+    }
+}
+
+fn may_follow_ddl(code: &Code) -> bool {
+    !matches!(
+        code,
+        Code::NotFound
+            | Code::WriteDenied
+            | Code::NothingWritten
+            | Code::ReadOnly
+            | Code::ReplyTooLarge
+            | Code::StatementTimeout
+            | Code::DbPoolExhausted
+            | Code::DatabaseUnavailable
+            | Code::WriteOutcomeUnknown
+    )
+}

@@ -1,0 +1,123 @@
+//! Reading rows, and reading about collections.
+
+use serde_json::{Value, json};
+
+use super::page::{PageWriter, count_in};
+use super::{Session, row};
+use crate::catalog::{Catalog, Collection, PolicySummary, describe};
+use crate::error::{Code, Error, Result, listed};
+use crate::plan::{self, Key, Statement};
+use crate::request::Query;
+use crate::value::wire::Unexpected;
+
+impl Catalog {
+    /// The statement that [`Session::list`] runs for a query.
+    pub fn translate(&self, collection: &str, query: &Query) -> Result<Statement> {
+        Ok(plan::read::page(self, collection, query)?.statement)
+    }
+}
+
+impl Session {
+    /// A page of rows, as `{"data": [...], "meta": {...}}`.
+    pub async fn list(&self, collection: &str, query: &Query) -> Result<String> {
+        self.with_catalog(|catalog| async move {
+            let page = plan::read::page(&catalog, collection, query)?;
+            let mut writer = PageWriter::new(&page, query);
+            self.run(&catalog, page.collection, &page.statement, |row| writer.push(row)).await?;
+            writer.finish(|| self.why_empty(page.collection))
+        })
+        .await
+    }
+
+    /// How many rows match the query's filter and search, as `{"count": n}`.
+    pub async fn count(&self, collection: &str, query: &Query) -> Result<String> {
+        self.with_catalog(|catalog| async move {
+            let (statement, collection) = plan::read::count(&catalog, collection, query)?;
+            let (_, row) = self.run_for_row(&catalog, collection, &statement).await?;
+            let count = count_in(&row.ok_or(Unexpected)?)?;
+            Ok(match (count == 0).then(|| self.why_empty(collection)).flatten() {
+                Some(note) => json!({ "count": count, "note": note }),
+                None => json!({ "count": count }),
+            }
+            .to_string())
+        })
+        .await
+    }
+
+    /// One row, with the query's `fields` and `include`. A hidden row is [`Code::NotFound`].
+    pub async fn get(&self, collection: &str, id: &Value, query: &Query) -> Result<String> {
+        self.with_catalog(|catalog| async move {
+            let (statement, shape) = plan::read::one(&catalog, collection, id, query)?;
+            let collection = catalog.collection(collection)?;
+            match self.run_for_row(&catalog, collection, &statement).await {
+                Ok((_, Some(row))) => row::to_json(&shape, &row),
+                // An id that the key's type cannot hold.
+                Err(error)
+                    if error.code != Code::InvalidFilterValue
+                        || !query.selection.include.is_empty() =>
+                {
+                    Err(error)
+                }
+                _ => Err(self.not_found(collection, id)),
+            }
+        })
+        .await
+    }
+
+    /// The names of the collections, as `{"collections": [...]}`.
+    pub async fn collections(&self) -> Result<String> {
+        Ok(describe::listing(&*self.catalog().await?).to_string())
+    }
+
+    /// One collection's fields, key and relations.
+    pub async fn describe(&self, collection: &str) -> Result<String> {
+        let catalog = self.catalog().await?;
+        Ok(describe::detail(&catalog, catalog.collection(collection)?).to_string())
+    }
+
+    /// Postgres's plan for [`Session::list`], with this caller's policies in it.
+    pub async fn explain(&self, collection: &str, query: &Query) -> Result<String> {
+        let catalog = self.catalog().await?;
+        let statement = catalog.translate(collection, query)?.explained();
+        let mut lines = Vec::new();
+        self.run(&catalog, catalog.collection(collection)?, &statement, |row| {
+            lines.extend(row.try_get::<_, String>(0));
+        })
+        .await?;
+        Ok(lines.join("\n"))
+    }
+
+    pub(super) fn not_found(&self, collection: &Collection, id: &Value) -> Error {
+        let mut error = Key(id).not_found(&collection.name);
+        if let Some(note) = self.why_empty(collection) {
+            error.message = format!("{}. {note}", error.message);
+        }
+        error
+    }
+
+    /// Tells an admin which policies decide. It comes from the catalog alone, so it says nothing
+    /// of whether any row exists.
+    fn why_empty(&self, collection: &Collection) -> Option<String> {
+        let PolicySummary { names, settings } = collection.policies_binding_admins.as_ref()?;
+        let policies = if names.is_empty() {
+            "no policy lets this role read it".to_owned()
+        } else {
+            format!("its read policies are {}", listed(names))
+        };
+        let mut sentences = vec![format!(
+            "Row-level security binds admins too, so {:?} may hold rows that {:?} cannot see: {policies}.",
+            collection.name,
+            self.caller.uid()
+        )];
+        let unset = settings.iter().filter(|setting| !self.caller.has_setting(setting));
+        sentences.extend(
+            unset.map(|name| format!("They read {name}, which is not set (--set {name}=VALUE).")),
+        );
+        sentences.push("To act as a user, start with --as UID.".to_owned());
+        sentences.push(
+            "A person can open every table to admins with `rebase db setup --admin-policies`."
+                .to_owned(),
+        );
+        Some(sentences.join(" "))
+    }
+}

@@ -1,0 +1,74 @@
+//! What Postgres's errors mean to a caller. Their DETAIL, which can quote rows, is never passed on.
+
+use tokio_postgres::error::{DbError, SqlState};
+
+use crate::catalog::Collection;
+use crate::error::{Code, Error};
+use crate::introspect::is_guard_failure;
+use crate::plan::Statement;
+
+pub(super) fn explain(raised: &DbError, collection: &Collection, statement: &Statement) -> Error {
+    let (message, name) = (raised.message(), &collection.name);
+    let as_raised = |advice: &str| {
+        Code::Postgres(raised.code().code().to_owned()).because(format!("{message}.{advice}"))
+    };
+    // The name of the C function is the one part of an error that is never translated.
+    let routine = raised.routine().unwrap_or_default();
+
+    match *raised.code() {
+        _ if is_guard_failure(raised) => Code::SchemaDrift.because(format!("{name:?} changed during the call. Try again.")),
+        SqlState::INSUFFICIENT_PRIVILEGE if routine == "ExecWithCheckOptions" => Code::WriteDenied.because(format!(
+            "Row-level security does not let this caller store such a row in {name:?}. Nothing changed."
+        )),
+        SqlState::INSUFFICIENT_PRIVILEGE if routine == "exec_stmt_raise" => Code::Forbidden.because(format!("{message}.")),
+        SqlState::INSUFFICIENT_PRIVILEGE => Code::DbPermissionDenied.because(format!(
+            "{message}. Run `rebase db setup`, or grant that to the request role."
+        )),
+        SqlState::QUERY_CANCELED => Code::StatementTimeout.because(format!(
+            "The query was stopped ({message}), and changed nothing. Narrow it, or pass \"count\": \"none\"."
+        )),
+        SqlState::UNDEFINED_OBJECT if ["find_option", "GetConfigOptionByName"].contains(&routine) => Code::SettingMissing.because(format!(
+            "A policy of {name:?} reads a setting that this caller lacks ({message}). Pass it with --set NAME=VALUE."
+        )),
+        SqlState::UNDEFINED_FUNCTION | SqlState::INVALID_SCHEMA_NAME if statement.text().contains("rebase.restore_numbers") => {
+            Code::NotSetUp.because("Writing long numbers into JSON needs schema rebase. Run `rebase db setup`.")
+        }
+        SqlState::UNDEFINED_FUNCTION if routine == "get_sort_group_operators" => {
+            Code::OrderByFieldNotSortable.because(format!("{message}. Sort by another field."))
+        }
+        SqlState::UNDEFINED_FUNCTION if routine == "op_error" && raised.where_().is_none() => {
+            Code::InvalidFilterOperator.because(format!("{message}. This field's type cannot be compared that way."))
+        }
+        SqlState::NOT_NULL_VIOLATION => {
+            let is_own = raised.table() == Some(&collection.table);
+            match collection.fields.iter().find(|field| is_own && Some(field.column.as_str()) == raised.column()) {
+                Some(field) => as_raised(&format!(" Give {:?} a value.", field.name)),
+                None => as_raised(""),
+            }
+        }
+        SqlState::UNIQUE_VIOLATION => as_raised(" Use another value, or update the row that has this one."),
+        SqlState::FOREIGN_KEY_VIOLATION => as_raised(" A row must exist before others point at it, and for as long as they do."),
+        SqlState::T_R_DEADLOCK_DETECTED | SqlState::T_R_SERIALIZATION_FAILURE => as_raised(" Nothing changed; try again."),
+        ref state if state.code().starts_with("22") && routine != "exec_stmt_raise" => bad_data(raised, statement),
+        _ => as_raised(""),
+    }
+}
+
+fn bad_data(raised: &DbError, statement: &Statement) -> Error {
+    let state = Code::Postgres(raised.code().code().to_owned());
+    let is_callers_value =
+        raised.where_().is_some_and(|context| context.contains("unnamed portal parameter $"));
+    if is_callers_value {
+        let code = if statement.writes() { state } else { Code::InvalidFilterValue };
+        return code.because(format!("{}.", raised.message()));
+    }
+    // The value may come from a policy's look at a row that the caller cannot read.
+    let without_value = raised.message().split(['"', ':']).next().unwrap_or_default().trim_end();
+    let advice = match *raised.code() {
+        SqlState::INVALID_TEXT_REPRESENTATION => {
+            " A policy may need a uid or a setting of that type: see --as and --set."
+        }
+        _ => "",
+    };
+    state.because(format!("{without_value}.{advice}"))
+}

@@ -1,0 +1,134 @@
+//! The one error that a call can end in: a stable code, and a message that says what to do next.
+
+use std::fmt::Display;
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused or failed. The message never holds a row that the caller cannot read.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message} (code: {code})")]
+pub struct Error {
+    /// What kind of failure this is. Programs branch on it.
+    pub code: Code,
+    /// The cause and the way forward, for a person or a model.
+    pub message: String,
+}
+
+/// The stable name of a failure. `docs/errors.md` explains each.
+#[derive(Debug, Clone, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the manual has them in one table")]
+pub enum Code {
+    // The call itself.
+    BadRequest,
+    UnknownTool,
+    ReadOnly,
+    RemoteWriteRefused,
+    // Collections.
+    UnknownCollection,
+    Forbidden,
+    ViewNotReadable,
+    CollectionReadOnly,
+    NoKey,
+    // Queries.
+    InvalidWhere,
+    InvalidLogicalGroup,
+    UnknownFilterField,
+    UnknownFilterOperator,
+    InvalidFilterField,
+    InvalidFilterOperator,
+    InvalidFilterValue,
+    UnsupportedRelationFilterOperator,
+    InvalidOrderBy,
+    UnknownOrderByField,
+    OrderByFieldNotSortable,
+    InvalidLimit,
+    InvalidOffset,
+    InvalidCount,
+    InvalidDeletedParam,
+    InvalidCursor,
+    CursorWithOffset,
+    CursorOrderMismatch,
+    UnknownField,
+    UnknownRelation,
+    InvalidInclude,
+    IncludeTooDeep,
+    QueryTooLarge,
+    ReplyTooLarge,
+    // Writes.
+    ValidationUnknownFields,
+    ValidationInvalidValue,
+    InvalidFieldOperation,
+    FieldNotWritable,
+    RelationNotWritable,
+    KeyImmutable,
+    NothingWritten,
+    WriteDenied,
+    NotFound,
+    // The database.
+    NotSetUp,
+    SettingMissing,
+    SchemaDrift,
+    DbPermissionDenied,
+    StatementTimeout,
+    DbPoolExhausted,
+    DatabaseUnavailable,
+    WriteOutcomeUnknown,
+    /// Postgres refused, with this SQLSTATE.
+    #[strum(to_string = "PG_{0}")]
+    Postgres(String),
+}
+
+impl Code {
+    /// An error of this kind.
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into() }
+    }
+}
+
+/// Quotes a caller's text for a message, cut short so that a huge input makes a small error.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("{:?}", excerpt(text))
+}
+
+/// The start of anything printable.
+pub(crate) fn excerpt(value: &(impl Display + ?Sized)) -> String {
+    const MAX_CHARS: usize = 80;
+    let mut text = value.to_string();
+    if let Some((end, _)) = text.char_indices().nth(MAX_CHARS) {
+        text.replace_range(end.., "…");
+    }
+    text
+}
+
+/// The sentence that follows an unknown name: the nearest valid one, then the others.
+pub(crate) fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
+    const MIN_SIMILARITY: f64 = 0.7;
+
+    let valid: Vec<&str> = valid.into_iter().collect();
+    if valid.is_empty() {
+        return "There are none.".to_owned();
+    }
+    let wrong = excerpt(wrong).to_lowercase();
+    let nearest = valid
+        .iter()
+        .map(|name| (strsim::jaro_winkler(&wrong, &name.to_lowercase()), name))
+        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| format!("Did you mean {name:?}? "))
+        .unwrap_or_default();
+    format!("{nearest}Valid: {}.", listed(&valid))
+}
+
+/// The first few of some names, so that a message stays short however large the schema is.
+pub(crate) fn listed(names: &[impl std::borrow::Borrow<str>]) -> String {
+    const MAX_LISTED: usize = 30;
+    match names.split_at_checked(MAX_LISTED) {
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{}, and {} more", first.join(", "), rest.len())
+        }
+        _ => names.join(", "),
+    }
+}

@@ -1,0 +1,115 @@
+//! One collection for each table or view, and who is served it.
+
+use std::collections::HashMap;
+
+use super::facts::{Column, Policy, Table, Type, UniqueIndex, policies_of};
+use super::{guard, names, types};
+use crate::catalog::{Collection, Field, FieldAccess, PolicySummary, identifier, json_key};
+use crate::error::{Code, Error};
+
+/// Whom a catalog is built for.
+pub(super) struct Viewer<'a> {
+    pub role: &'a str,
+    /// Present for admins, who are told which policies keep rows from them.
+    pub admin_policies: Option<&'a [Policy]>,
+}
+
+/// The collections, in the order of `tables` and with no relations yet.
+pub(super) fn build(
+    tables: &[Table],
+    types: &HashMap<u32, Type>,
+    viewer: &Viewer<'_>,
+) -> Vec<Collection> {
+    let build_one = |(table, name): (&Table, String)| {
+        let key = key_index(table);
+        Collection {
+            schema: table.schema.clone(),
+            table: table.name.clone(),
+            description: table.comment.clone(),
+            is_view: table.is_view,
+            fields: std::iter::zip(&table.columns, names::of_fields(table))
+                .map(|(column, name)| field(table, column, name, types))
+                .collect(),
+            key: key.and_then(|index| table.positions(&index.columns)).unwrap_or_default(),
+            relations: Vec::new(),
+            closed: refusal(table, &name, viewer),
+            policies_binding_admins: viewer
+                .admin_policies
+                .and_then(|all| binding_policies(table, all)),
+            guard: guard::for_table(table, viewer.role),
+            key_guard: key.map(guard::for_key).unwrap_or_default(),
+            name,
+        }
+    };
+    std::iter::zip(tables, names::of_collections(tables)).map(build_one).collect()
+}
+
+fn field(table: &Table, column: &Column, name: String, types: &HashMap<u32, Type>) -> Field {
+    let types::Handling { value_type, read_as, compare_as } =
+        types::handling(types, column.type_oid);
+    let is_writable = !column.is_generated && !table.is_view;
+    Field {
+        json_key: json_key(&name),
+        name,
+        column: column.name.clone(),
+        quoted_column: identifier(&column.name),
+        value_type,
+        type_name: column.type_name.clone(),
+        read_as,
+        compare_as,
+        description: column.comment.clone(),
+        is_nullable: !column.not_null,
+        has_default: column.has_default,
+        is_foreign_key: table.foreign_keys.iter().any(|key| key.columns.contains(&column.number)),
+        access: FieldAccess {
+            read: column.can_select,
+            create: column.can_insert && is_writable,
+            update: column.can_update && is_writable,
+        },
+    }
+}
+
+/// The primary key, or else the smallest unique index that names every row.
+fn key_index(table: &Table) -> Option<&UniqueIndex> {
+    let identifies = |number: &i16| {
+        table.columns.iter().any(|c| c.number == *number && c.not_null && c.can_select)
+    };
+    table.unique_indexes.iter().find(|index| index.columns.iter().all(identifies))
+}
+
+fn refusal(table: &Table, name: &str, viewer: &Viewer<'_>) -> Option<Error> {
+    let is_admin = viewer.admin_policies.is_some();
+    if let Some(cause) = table.unguarded_because().filter(|_| !is_admin) {
+        let code = if table.is_view { Code::ViewNotReadable } else { Code::Forbidden };
+        return Some(code.because(format!("{name:?} is served to admins only, because {cause}.")));
+    }
+    (!table.is_granted).then(|| {
+        Code::NotSetUp.because(format!(
+            "{name:?} has not been granted to the role {}. Run `rebase db setup`.",
+            viewer.role
+        ))
+    })
+}
+
+/// The read policies of a table or of a view's tables, unless they plainly pass an admin.
+fn binding_policies(table: &Table, all: &[Policy]) -> Option<PolicySummary> {
+    let mut summary = None::<PolicySummary>;
+    for source in table.sources.iter().filter(|s| s.gap.is_none() && s.view_version.is_none()) {
+        let reading = policies_of(all, source.oid)
+            .iter()
+            .filter(|policy| policy.covers_reads && policy.binds_role);
+        let passes_admins =
+            |p: &Policy| p.is_always_true || p.name.ends_with("_default_admin_read");
+        if reading.clone().all(|p| p.is_permissive) && reading.clone().any(passes_admins) {
+            continue;
+        }
+        let summary = summary.get_or_insert_default();
+        for policy in reading {
+            summary.names.push(policy.name.clone());
+            summary.settings.extend(policy.settings.iter().cloned());
+        }
+        summary.settings.sort();
+        summary.settings.dedup();
+    }
+    summary
+}

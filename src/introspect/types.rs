@@ -1,0 +1,55 @@
+//! What a column's type means for reading, writing and comparing it.
+
+use std::collections::HashMap;
+
+use super::facts::Type;
+use crate::catalog::ReadAs;
+use crate::value::{Scalar, ValueType};
+
+pub(super) struct Handling {
+    pub value_type: ValueType,
+    pub read_as: ReadAs,
+    pub compare_as: Option<String>,
+}
+
+pub(super) fn handling(types: &HashMap<u32, Type>, declared: u32) -> Handling {
+    let outer = under_domains(types, declared);
+    let declared_element = types.get(&outer).and_then(|ty| ty.array_of);
+    let is_array = declared_element.is_some();
+    let oid = declared_element.map_or(outer, |element| under_domains(types, element));
+    let Some(ty) = types.get(&oid) else {
+        return Handling {
+            value_type: Scalar::Other.into(),
+            read_as: ReadAs::Printed,
+            compare_as: None,
+        };
+    };
+
+    let has_domain = outer != declared || declared_element.is_some_and(|element| element != oid);
+    let cast = |name: &str| format!("{name}{}", if is_array { "[]" } else { "" });
+    let (scalar, read_as) = match (Scalar::built_in(oid), &ty.labels) {
+        (Some(scalar), _) if has_domain => (scalar, ReadAs::Cast(cast(&ty.name))),
+        (Some(scalar), _) => (scalar, ReadAs::Itself),
+        (None, Some(labels)) => {
+            (Scalar::Enum(labels.as_slice().into()), ReadAs::Cast(cast("text")))
+        }
+        (None, None) if ty.is_string => (Scalar::Text, ReadAs::Cast(cast("text"))),
+        (None, None) if is_array => (Scalar::Other, ReadAs::Cast(cast("text"))),
+        (None, None) => (Scalar::Other, ReadAs::Printed),
+    };
+    // Naming a type needs a privilege on its schema, so it is done only where inference fails.
+    let compare_as = match &scalar {
+        Scalar::JsonText => Some(cast("jsonb")),
+        Scalar::Enum(_) if has_domain => Some(cast(&ty.name)),
+        _ if ty.is_composite && !is_array => Some(ty.name.clone()),
+        _ => None,
+    };
+    Handling { value_type: ValueType { scalar, is_array }, read_as, compare_as }
+}
+
+fn under_domains(types: &HashMap<u32, Type>, mut oid: u32) -> u32 {
+    while let Some(base) = types.get(&oid).and_then(|ty| ty.domain_of) {
+        oid = base;
+    }
+    oid
+}

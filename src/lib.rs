@@ -1,0 +1,52 @@
+//! Lets an AI agent work on Postgres as a particular person, with row-level security as the judge.
+//!
+//! An [`Engine`] stands for a database, and a [`Session`] makes calls on it as one [`Caller`].
+//! A [`Toolbox`] offers those calls as tools, which [`mcp`] serves. [`harness`] gives each test a
+//! database of its own. `ARCHITECTURE.md` has the map of the code.
+
+mod caller;
+mod catalog;
+#[doc(hidden)]
+pub mod cli;
+mod db;
+mod embedded;
+mod engine;
+mod error;
+pub mod harness;
+mod introspect;
+mod limits;
+pub mod mcp;
+mod plan;
+mod project;
+mod request;
+mod setup;
+mod text_file;
+mod tools;
+mod value;
+
+pub use caller::Caller;
+pub use catalog::Catalog;
+pub use db::{Address, PoolOptions, Source};
+pub use embedded::{Binaries, EphemeralServer, ProjectDatabase};
+pub use engine::{Engine, Session, Written};
+pub use error::{Code, Error, Result};
+pub use introspect::Exposure;
+pub use plan::Statement;
+pub use request::Query;
+pub use setup::{SetupOptions, SetupReport};
+pub use tools::{Gate, Group, Reply, Toolbox};
+
+/// Tells the person at the terminal, or the client's log. Standard output belongs to MCP.
+fn notice(message: impl std::fmt::Display) {
+    use std::io::Write;
+
+    writeln!(std::io::stderr(), "[rebase-mcp] {message}").ok();
+}
+
+/// Property tests that try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

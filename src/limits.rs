@@ -1,0 +1,33 @@
+//! Every bound on size and nesting. `docs/queries.md` states them for users.
+
+/// Bytes in one incoming MCP message.
+pub const MESSAGE_BYTES: usize = 16 << 20;
+/// Calls that are worked on at once; input waits beyond that.
+pub const CALLS_IN_FLIGHT: usize = 1024;
+
+/// Rows in a page that names no `limit`.
+pub const DEFAULT_PAGE_ROWS: u64 = 50;
+/// The highest `limit`.
+pub const PAGE_ROWS: u64 = 1000;
+/// A page that names no `limit` ends early to stay within this many bytes.
+pub const DEFAULT_PAGE_BYTES: usize = 80_000;
+/// Bytes of rows in any reply.
+pub const REPLY_BYTES: usize = 8 << 20;
+
+/// Conditions in one filter.
+pub const CONDITIONS: usize = 1000;
+/// Logical groups inside each other.
+pub const GROUP_DEPTH: usize = 32;
+/// Words and phrases in a `searchString`.
+pub const SEARCH_TERMS: usize = 32;
+/// Keys in an `orderBy`.
+pub const SORT_KEYS: usize = 16;
+/// Relations that an `include` may follow, one after another.
+pub const INCLUDE_DEPTH: usize = 3;
+/// Relations in one `include`, at all depths together.
+pub const INCLUDES: usize = 100;
+/// Parameters of one statement: the wire protocol counts them in 16 bits.
+pub const PARAMETERS: usize = i16::MAX as usize;
+
+/// Prepared statements that one connection keeps.
+pub const PREPARED_STATEMENTS: usize = 256;

@@ -1,0 +1,198 @@
+//! JSON-RPC messages, one to a line.
+//!
+//! rmcp has such a transport too. This one differs in what a busy or careless client meets: it
+//! answers every pending call after the input ends, answers a malformed request instead of
+//! leaving it to time out, stops reading while too much is under way, and sends replies that are
+//! ready together in one write.
+
+use std::collections::HashSet;
+use std::io;
+
+use rmcp::model::{
+    CallToolRequest, ClientJsonRpcMessage, ClientNotification, ErrorData, JsonRpcMessage,
+    JsonRpcRequest, RequestId, ServerJsonRpcMessage,
+};
+use rmcp::{RoleServer, transport::Transport};
+use serde::Deserialize;
+use tokio::io::{
+    AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter,
+};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use crate::limits;
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(super) struct LineTransport<R> {
+    input: BufReader<R>,
+    /// rmcp drops `receive` whenever it has something else to do, so a partial line is kept here.
+    line: Vec<u8>,
+    is_skipping_line: bool,
+    has_ended: bool,
+    unanswered: HashSet<RequestId>,
+    outbox: mpsc::Sender<Vec<u8>>,
+}
+
+impl<R: AsyncRead + Unpin> LineTransport<R> {
+    /// The task ends once the transport is dropped and all that it sent is written.
+    pub fn new(
+        input: R,
+        output: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> (Self, JoinHandle<()>) {
+        let (outbox, lines) = mpsc::channel(limits::CALLS_IN_FLIGHT);
+        // A failed write closes the outbox, which ends the session.
+        let writer = tokio::spawn(async { drop(write_lines(lines, output).await) });
+        let input = BufReader::with_capacity(BUFFER_BYTES, input);
+        (
+            Self {
+                input,
+                line: Vec::new(),
+                is_skipping_line: false,
+                has_ended: false,
+                unanswered: HashSet::new(),
+                outbox,
+            },
+            writer,
+        )
+    }
+
+    /// Reads to the end of a line. `None` is a line with nothing to act on or to answer.
+    async fn read_message(
+        &mut self,
+    ) -> Option<Result<ClientJsonRpcMessage, Box<ServerJsonRpcMessage>>> {
+        let room = limits::MESSAGE_BYTES + 1 - self.line.len();
+        let read = (&mut self.input).take(room as u64).read_until(b'\n', &mut self.line).await;
+        let is_too_long = self.line.len() > limits::MESSAGE_BYTES && !self.line.ends_with(b"\n");
+        self.has_ended = read.is_err() || !is_too_long && !self.line.ends_with(b"\n");
+
+        let message =
+            match (std::mem::replace(&mut self.is_skipping_line, is_too_long), is_too_long) {
+                (true, _) => None,
+                (false, false) => parse(&self.line),
+                (false, true) => {
+                    let cause =
+                        format!("A message may be at most {} MiB.", limits::MESSAGE_BYTES >> 20);
+                    Some(Err(Box::new(JsonRpcMessage::error(
+                        ErrorData::invalid_request(cause, None),
+                        None,
+                    ))))
+                }
+            };
+        self.line.clear();
+        self.line.shrink_to(BUFFER_BYTES);
+        message
+    }
+
+    fn track(&mut self, message: &ClientJsonRpcMessage) {
+        match message {
+            JsonRpcMessage::Request(request) => drop(self.unanswered.insert(request.id.clone())),
+            JsonRpcMessage::Notification(note) => {
+                if let ClientNotification::CancelledNotification(cancelled) = &note.notification
+                    && let Some(id) = &cancelled.params.request_id
+                {
+                    self.unanswered.remove(id);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl<R: AsyncRead + Send + Unpin> Transport<RoleServer> for LineTransport<R> {
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let id = match &message {
+            JsonRpcMessage::Response(response) => Some(&response.id),
+            JsonRpcMessage::Error(error) => error.id.as_ref(),
+            _ => None,
+        };
+        id.map(|id| self.unanswered.remove(id));
+        let (outbox, line) = (self.outbox.clone(), to_line(&message));
+        async move { outbox.send(line?).await.map_err(|_| io::ErrorKind::BrokenPipe.into()) }
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        loop {
+            if self.has_ended && self.unanswered.is_empty() {
+                return None;
+            }
+            if self.has_ended || self.unanswered.len() >= limits::CALLS_IN_FLIGHT {
+                // Each reply makes rmcp call this afresh.
+                self.outbox.closed().await;
+                return None;
+            }
+            // Waits while the client is not reading its replies.
+            let permit = self.outbox.clone().reserve_owned().await.ok()?;
+            match self.read_message().await {
+                Some(Ok(message)) => {
+                    self.track(&message);
+                    return Some(message);
+                }
+                Some(Err(refusal)) => drop(permit.send(to_line(&refusal).ok()?)),
+                None => {}
+            }
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn parse(line: &[u8]) -> Option<Result<ClientJsonRpcMessage, Box<ServerJsonRpcMessage>>> {
+    /// As much of a message as is needed to answer it.
+    #[derive(Deserialize)]
+    struct Head {
+        id: Option<RequestId>,
+        method: Option<serde::de::IgnoredAny>,
+    }
+
+    let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line).trim_ascii();
+    if line.is_empty() {
+        return None;
+    }
+    // The general parser tries each kind of request in turn, which takes longer than most calls.
+    if let Ok(call) = serde_json::from_slice::<JsonRpcRequest<CallToolRequest>>(line) {
+        return Some(Ok(JsonRpcMessage::request(call.request.into(), call.id)));
+    }
+    let cause = match serde_json::from_slice(line) {
+        Ok(message) => return Some(Ok(message)),
+        Err(cause) => cause,
+    };
+    let id = match serde_json::from_slice(line) {
+        Ok(Head { id: None, method: Some(_) }) => return None,
+        head => head.ok().and_then(|head| head.id),
+    };
+    let error = if cause.is_data() {
+        ErrorData::invalid_request(format!("This is not one JSON-RPC request: {cause}"), None)
+    } else {
+        ErrorData::parse_error(format!("The message cannot be read as JSON: {cause}"), None)
+    };
+    Some(Err(Box::new(JsonRpcMessage::error(error, id))))
+}
+
+fn to_line(message: &ServerJsonRpcMessage) -> io::Result<Vec<u8>> {
+    let mut line = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut line, message)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+async fn write_lines(
+    mut lines: mpsc::Receiver<Vec<u8>>,
+    output: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let mut output = BufWriter::with_capacity(BUFFER_BYTES, output);
+    while let Some(line) = lines.recv().await {
+        output.write_all(&line).await?;
+        if lines.is_empty() {
+            output.flush().await?;
+        }
+    }
+    Ok(())
+}

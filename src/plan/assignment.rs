@@ -1,0 +1,241 @@
+//! What one entry of a write's `data` does to its column.
+//!
+//! JSON shows some different values alike: SQL's NULL and JSON's `null`, or `1.1` and `1.10`. So
+//! that a row can be written back unchanged, an update keeps what is stored wherever that reads
+//! the same as what was sent.
+
+use sea_query::{Expr, ExprTrait};
+use serde_json::Value;
+
+use super::condition::as_list;
+use super::sql::{call, cast, infix, parameter};
+use super::table::{Operand, Table};
+use crate::catalog::Field;
+use crate::error::{Code, Error, Result, quoted, suggest};
+use crate::value::json_text::may_hold_long_number;
+use crate::value::{Scalar, array_literal};
+
+const OPERATIONS: [&str; 4] = ["$inc", "$push", "$pull", "$merge"];
+
+/// What an update does about one field.
+#[derive(Default)]
+pub(super) struct Change {
+    pub new_value: Option<Expr>,
+    /// What must hold of the stored row, and the answer if it does not.
+    pub precondition: Option<(Expr, Error)>,
+}
+
+pub(super) fn for_create(table: Table<'_>, field: &Field, value: &Value) -> Result<Expr> {
+    let operand = table.operand(field);
+    if !field.access.create {
+        return Err(operand.refuse(
+            Code::FieldNotWritable,
+            "is generated, or not granted to this role. Leave it out.",
+        ));
+    }
+    if let Some((name, _)) = operation(&operand, value)? {
+        let fault = format!("cannot take {name} in a new row. Give its value.");
+        return Err(operand.refuse(Code::InvalidFieldOperation, &fault));
+    }
+    if means_null(field, value) {
+        return Ok(Expr::null());
+    }
+    Ok(parameter(operand.encode(value, Code::ValidationInvalidValue)?))
+}
+
+pub(super) fn for_update(table: Table<'_>, field: &Field, value: &Value) -> Result<Change> {
+    let operand = table.operand(field);
+    let operation = operation(&operand, value)?;
+    let is_key = table.collection.is_key(field);
+    if is_key || !field.access.update {
+        let refusal = if is_key {
+            operand.refuse(
+                Code::KeyImmutable,
+                "is part of the key, which can be repeated but not changed.",
+            )
+        } else {
+            operand.refuse(
+                Code::FieldNotWritable,
+                "is generated, or not granted to this role: it can be repeated but not changed.",
+            )
+        };
+        if operation.is_some() || !field.access.read {
+            return Err(refusal);
+        }
+        return Ok(Change {
+            new_value: None,
+            precondition: Some((is_stored(table, field, value)?, refusal)),
+        });
+    }
+    let Some((name, argument)) = operation else {
+        return Ok(Change {
+            new_value: Some(replacement(table, field, value)?),
+            precondition: None,
+        });
+    };
+    if !field.access.read {
+        return Err(operand.refuse(
+            Code::InvalidFieldOperation,
+            "cannot be read by this role. Give its new value.",
+        ));
+    }
+    if field.value_type.is_json() {
+        return Ok(on_json(table, field, name, argument, value));
+    }
+    Ok(Change { new_value: Some(on_column(table, field, name, argument)?), precondition: None })
+}
+
+/// Recognises `{"$inc": 1}` and its like. In a JSON field, other `$` keys are data.
+fn operation<'v>(operand: &Operand<'_>, value: &'v Value) -> Result<Option<(&'v str, &'v Value)>> {
+    let Some(object) = value.as_object() else { return Ok(None) };
+    match object.iter().find(|(key, _)| key.starts_with('$')) {
+        Some((name, argument)) if object.len() == 1 && OPERATIONS.contains(&name.as_str()) => {
+            Ok(Some((name, argument)))
+        }
+        Some((name, _)) if !operand.value_type.is_json() => {
+            let fault = format!(
+                "takes one operation, and {} is not one by itself. {}",
+                quoted(name),
+                suggest(name, OPERATIONS)
+            );
+            Err(operand.refuse(Code::InvalidFieldOperation, &fault))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// A form sends an empty link as an empty string.
+fn means_null(field: &Field, value: &Value) -> bool {
+    value.is_null() || field.is_foreign_key && value == ""
+}
+
+fn replacement(table: Table<'_>, field: &Field, value: &Value) -> Result<Expr> {
+    let (operand, column) = (table.operand(field), table.column(field));
+    let keep_if = |reads_the_same: Expr| Expr::case(reads_the_same, column.clone());
+    let scalar = &field.value_type.scalar;
+    if means_null(field, value) {
+        return Ok(match field.value_type.as_scalar().filter(|_| field.access.read) {
+            Some(Scalar::Json | Scalar::JsonText) => {
+                keep_if(json_type(table, field).eq(Expr::cust("'null'"))).into()
+            }
+            Some(Scalar::Text) if value == "" => {
+                keep_if(column.clone().eq(Expr::cust("''"))).into()
+            }
+            _ => Expr::null(),
+        });
+    }
+
+    let text = operand.encode(value, Code::ValidationInvalidValue)?;
+    let has_lookalikes = match scalar {
+        // A string keeps its trailing zeros, so it means them.
+        Scalar::Decimal => !value.is_string(),
+        // `json` can hold a NUL, which its comparison as `jsonb` cannot.
+        Scalar::Json | Scalar::JsonText => !text.contains("\\u0000"),
+        _ => false,
+    };
+    if !has_lookalikes || !field.access.read {
+        return Ok(parameter(text));
+    }
+    let (compared, mut stored) = if field.value_type.is_json() && may_hold_long_number(value) {
+        let restored = call("rebase.restore_numbers", [operand.expr.clone(), parameter(text)]);
+        (restored.clone(), restored)
+    } else {
+        (operand.counterpart(text.clone()), parameter(text))
+    };
+    if field.value_type.as_scalar() == Some(&Scalar::JsonText) {
+        stored = cast(stored, "json");
+    }
+    Ok(keep_if(operand.expr.eq(compared)).finally(stored).into())
+}
+
+/// Whether writing `value` would leave the column as it is.
+fn is_stored(table: Table<'_>, field: &Field, value: &Value) -> Result<Expr> {
+    let (operand, new) = (table.operand(field), replacement(table, field, value)?);
+    let column = table.column(field);
+    let (old, new) = match &field.value_type.scalar {
+        // These may have no `=`. COALESCE gives the parameter the column's type.
+        Scalar::Other | Scalar::JsonText | Scalar::Enum(_) if !means_null(field, value) => {
+            (cast(column.clone(), "text"), cast(call("COALESCE", [new, column]), "text"))
+        }
+        Scalar::Other | Scalar::JsonText | Scalar::Enum(_) => {
+            (cast(column, "text"), cast(new, "text"))
+        }
+        _ => (operand.expr, new),
+    };
+    Ok(infix(old, "IS NOT DISTINCT FROM", new))
+}
+
+fn on_column(table: Table<'_>, field: &Field, name: &str, argument: &Value) -> Result<Expr> {
+    let (operand, column) = (table.operand(field), table.column(field));
+    let encoded = |value: &Value| operand.encode(value, Code::InvalidFieldOperation);
+    match name {
+        "$inc" if field.value_type.is_number() => {
+            Ok(call("COALESCE", [column, Expr::cust("0")]).add(parameter(encoded(argument)?)))
+        }
+        "$push" if field.value_type.is_array => {
+            Ok(call("array_cat", [column, parameter(encoded(&as_list(argument).into())?)]))
+        }
+        "$pull" if field.value_type.is_array => {
+            let unwanted = operand.counterpart(encoded(&as_list(argument).into())?);
+            let kept = Expr::cust_with_exprs(
+                "ARRAY(SELECT item FROM (SELECT unnest($1) AS item) AS items \
+                 WHERE array_position($2, item) IS NULL)",
+                [operand.expr.clone(), unwanted],
+            );
+            Ok(Expr::case(column.is_not_null(), kept).into())
+        }
+        _ => Err(inapplicable(&operand, name)),
+    }
+}
+
+fn on_json(table: Table<'_>, field: &Field, name: &str, argument: &Value, whole: &Value) -> Change {
+    let operand = table.operand(field);
+    let stored_or = |empty: &'static str| {
+        call(
+            "COALESCE",
+            [call("NULLIF", [operand.expr.clone(), Expr::cust("'null'")]), Expr::cust(empty)],
+        )
+    };
+    let jsonb = |value: &Value| cast(parameter(value.to_string()), "jsonb");
+    let (result, applies_to) = match name {
+        "$merge" if argument.is_object() => {
+            (infix(stored_or("'{}'"), "||", jsonb(argument)), "'object', 'null'")
+        }
+        "$push" => {
+            (infix(stored_or("'[]'"), "||", jsonb(&as_list(argument).into())), "'array', 'null'")
+        }
+        "$pull" => {
+            let unwanted = parameter(array_literal(as_list(argument).iter().map(Value::to_string)));
+            let kept = Expr::cust_with_exprs(
+                "(SELECT coalesce(jsonb_agg(item ORDER BY place), '[]') \
+                 FROM jsonb_array_elements($1) WITH ORDINALITY AS items(item, place) WHERE item <> ALL ($2))",
+                [stored_or("'[]'"), unwanted],
+            );
+            (kept, "'array', 'null'")
+        }
+        _ => (operand.expr.clone(), "''"),
+    };
+    // The stored document may itself look like an operation, and be on its way back.
+    let is_written_back = operand.expr.clone().eq(jsonb(whole));
+    let kind = call("COALESCE", [json_type(table, field), Expr::cust("'null'")]);
+    let applies = is_written_back.clone().or(infix(kind, "IN", Expr::cust(applies_to)));
+    let new_value = Expr::case(is_written_back, operand.expr.clone()).finally(result);
+    Change {
+        new_value: Some(new_value.into()),
+        precondition: Some((applies, inapplicable(&operand, name))),
+    }
+}
+
+fn json_type(table: Table<'_>, field: &Field) -> Expr {
+    let function =
+        if field.value_type.scalar == Scalar::Json { "jsonb_typeof" } else { "json_typeof" };
+    call(function, [table.column(field)])
+}
+
+fn inapplicable(operand: &Operand<'_>, name: &str) -> Error {
+    let fault = format!(
+        "cannot take this {name}: $inc adds to a number, $push and $pull change an array, and \
+         $merge joins an object to an object."
+    );
+    operand.refuse(Code::InvalidFieldOperation, &fault)
+}

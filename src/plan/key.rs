@@ -1,0 +1,81 @@
+//! The id that names one row.
+
+use sea_query::{Expr, ExprTrait};
+use serde_json::Value;
+
+use super::sql::all;
+use super::table::Table;
+use crate::catalog::{Collection, find_field};
+use crate::error::{Code, Error, Result, excerpt};
+use crate::request::decode_stringified;
+
+const PART_SEPARATOR: &str = ":::";
+
+/// A row's id as the caller gave it: a value, the parts of a composite key joined by `:::`, or
+/// an object of the key's fields.
+#[derive(Clone, Copy)]
+pub(crate) struct Key<'a>(pub &'a Value);
+
+impl Key<'_> {
+    /// A hidden row and a missing one give the same answer.
+    pub fn not_found(self, collection: &str) -> Error {
+        Code::NotFound.because(format!("Document {self} not found in {collection}"))
+    }
+
+    pub(super) fn condition(self, table: Table<'_>) -> Result<Expr> {
+        let collection = table.collection;
+        if collection.key.is_empty() {
+            return Err(Code::NoKey.because(format!(
+                "{:?} has no key, so its rows have no id. Find them with list_documents and `where`.",
+                collection.name
+            )));
+        }
+        let parts = self.parts(collection).filter(|parts| parts.len() == collection.key.len());
+        let parts = parts.ok_or_else(|| self.incomplete(collection))?;
+        let equalities = std::iter::zip(collection.key_fields(), parts).map(|(field, part)| {
+            let operand = table.operand(field);
+            // No row has an id that the key's type cannot hold.
+            let text =
+                field.value_type.encode(&part).map_err(|_| self.not_found(&collection.name))?;
+            let value = operand.counterpart(text);
+            Ok(operand.expr.eq(value))
+        });
+        Ok(all(equalities.collect::<Result<_>>()?))
+    }
+
+    fn parts(self, collection: &Collection) -> Option<Vec<Value>> {
+        let is_composite = collection.key.len() > 1;
+        let takes_text =
+            !is_composite && collection.key_fields().all(|field| !field.value_type.is_array);
+        let decoded = if takes_text { None } else { decode_stringified(self.0) };
+        match decoded.as_ref().unwrap_or(self.0) {
+            Value::Object(object) if object.len() == collection.key.len() => {
+                let value_of = |field| {
+                    object.iter().find(|(name, _)| find_field([field].into_iter(), name).is_some())
+                };
+                collection.key_fields().map(|field| Some(value_of(field)?.1.clone())).collect()
+            }
+            Value::Object(_) => None,
+            Value::Array(parts) if is_composite => Some(parts.clone()),
+            Value::String(text) if is_composite => {
+                Some(text.split(PART_SEPARATOR).map(Value::from).collect())
+            }
+            only => Some(vec![only.clone()]),
+        }
+    }
+
+    fn incomplete(self, collection: &Collection) -> Error {
+        let names: Vec<_> = collection.key_fields().map(|field| field.name.as_str()).collect();
+        Code::BadRequest.because(format!(
+            "The id {self} is not a whole key of {:?}. Give it as \"{}\", or as an object of those fields.",
+            collection.name,
+            names.join(PART_SEPARATOR)
+        ))
+    }
+}
+
+impl std::fmt::Display for Key<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0.as_str().map_or_else(|| excerpt(self.0), excerpt))
+    }
+}

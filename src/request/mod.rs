@@ -1,0 +1,136 @@
+//! What a caller asks for, as typed values. Every spelling of a request ends here; names are not
+//! yet checked against a catalog.
+
+mod cursor;
+mod filter;
+mod filter_text;
+mod operator;
+mod selection;
+mod sort;
+
+use serde_json::{Map, Value};
+
+pub(crate) use cursor::Cursor;
+pub(crate) use filter::{Condition, Filter};
+pub(crate) use operator::Operator;
+pub(crate) use selection::{Include, Selection};
+pub(crate) use sort::{Ordering, Sort};
+
+use crate::error::{Code, Result, excerpt, quoted, suggest};
+use crate::limits;
+
+/// A request for a page of rows.
+#[derive(Debug, Default)]
+pub struct Query {
+    pub(crate) filter: Option<Filter>,
+    pub(crate) search: Option<String>,
+    pub(crate) order: Vec<Sort>,
+    pub(crate) limit: Option<u64>,
+    pub(crate) offset: u64,
+    pub(crate) after: Option<Cursor>,
+    pub(crate) selection: Selection,
+    pub(crate) skips_total: bool,
+}
+
+const PARAMETERS: [&str; 14] = [
+    "where",
+    "or",
+    "and",
+    "not",
+    "logical",
+    "searchString",
+    "orderBy",
+    "limit",
+    "offset",
+    "after",
+    "fields",
+    "include",
+    "count",
+    "deleted",
+];
+
+impl Query {
+    /// Reads the parameters that `docs/queries.md` describes.
+    ///
+    /// ```
+    /// let parameters = serde_json::json!({"where": {"stock": [">", 0]}, "orderBy": "name:desc"});
+    /// assert!(rebase::Query::parse(parameters.as_object().unwrap()).is_ok());
+    /// ```
+    pub fn parse(parameters: &Map<String, Value>) -> Result<Self> {
+        let mut query = Self { filter: Filter::from_parameters(parameters)?, ..Self::default() };
+        for (name, value) in parameters.iter().filter(|(_, value)| !value.is_null()) {
+            match (name.as_str(), value.as_str()) {
+                ("where" | "or" | "and" | "not" | "logical", _)
+                | ("searchString" | "after", Some(""))
+                | ("count", Some("exact"))
+                | ("deleted", Some("include")) => {}
+                ("searchString", Some(text)) => query.search = Some(text.to_owned()),
+                ("searchString", None) if value.is_number() => {
+                    query.search = Some(value.to_string());
+                }
+                ("orderBy", _) => query.order = Sort::parse_all(value)?,
+                ("limit", _) => query.limit = Some(parse_limit(value)?),
+                ("offset", _) => query.offset = parse_offset(value)?,
+                ("after", _) => query.after = Some(Cursor::decode(value)?),
+                ("fields", _) => query.selection.fields = selection::parse_fields(value)?,
+                ("include", _) => query.selection.include = selection::parse_include(value, 1)?,
+                ("count", Some("none")) => query.skips_total = true,
+                (name, _) => return Err(misused(name, value)),
+            }
+        }
+        if query.after.is_some() && query.offset > 0 {
+            return Err(Code::CursorWithOffset
+                .because("`after` already says where the page starts. Leave out `offset`."));
+        }
+        Ok(query)
+    }
+}
+
+fn misused(name: &str, value: &Value) -> crate::Error {
+    let given = excerpt(value);
+    match name {
+        "searchString" => {
+            Code::BadRequest.because(format!("`searchString` takes text, not {given}."))
+        }
+        "count" => {
+            Code::InvalidCount.because(format!("`count` is \"exact\" or \"none\", not {given}."))
+        }
+        "deleted" => Code::InvalidDeletedParam.because(format!(
+            "`deleted` cannot be {given}: deleted rows are not kept, so there is no trash to read."
+        )),
+        _ => Code::BadRequest.because(format!(
+            "There is no parameter {}. {}",
+            quoted(name),
+            suggest(name, PARAMETERS)
+        )),
+    }
+}
+
+fn parse_limit(value: &Value) -> Result<u64> {
+    whole_number(value).filter(|limit| (1..=limits::PAGE_ROWS).contains(limit)).ok_or_else(|| {
+        Code::InvalidLimit.because(format!(
+            "`limit` is a whole number from 1 to {}, not {}. For more rows, pass meta.nextCursor as `after`.",
+            limits::PAGE_ROWS,
+            excerpt(value)
+        ))
+    })
+}
+
+fn parse_offset(value: &Value) -> Result<u64> {
+    whole_number(value).ok_or_else(|| {
+        Code::InvalidOffset
+            .because(format!("`offset` is a whole number from 0, not {}.", excerpt(value)))
+    })
+}
+
+/// A count in any spelling: `5`, `5.0` or `"5"`. It stays small enough to add to.
+fn whole_number(value: &Value) -> Option<u64> {
+    let text = value.as_str().or_else(|| Some(value.as_number()?.as_str()))?.trim();
+    text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|number| *number < 1 << 53)
+}
+
+/// The object or array that a string spells, as some clients send them.
+pub(crate) fn decode_stringified(value: &Value) -> Option<Value> {
+    let text = value.as_str().filter(|text| text.trim_start().starts_with(['{', '[']))?;
+    serde_json::from_str(text).ok()
+}

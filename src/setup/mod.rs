@@ -1,0 +1,264 @@
+//! `rebase db setup`: the roles, schema `rebase` and the grants that a database needs. It alters
+//! no table and no policy of the user's, and does only what is not done yet.
+
+mod advice;
+mod roles;
+
+use std::fmt;
+
+use postgres_protocol::escape::escape_literal;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::identifier;
+use crate::db::{Database, Owner};
+use crate::error::{Code, Result};
+use crate::introspect::Exposure;
+use crate::introspect::facts::{self, Policy, Table};
+use crate::introspect::roles::{Meta, SCHEMA_FORMAT};
+use crate::value::array_literal;
+use roles::{Login, Roles};
+
+const MIGRATIONS: [&str; SCHEMA_FORMAT] = [include_str!("../../sql/migrations/0001_identity.sql")];
+
+/// What set-up may do.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SetupOptions {
+    /// Report the statements, and run none.
+    pub dry_run: bool,
+    /// Also add the policies that let admins read and write each guarded table.
+    pub admin_policies: bool,
+    /// Whether to grant tables to the request role. By default, only if it is one of ours: an
+    /// app's own role may have been denied things on purpose.
+    pub grants: Option<bool>,
+}
+
+/// What set-up did, or would do.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SetupReport {
+    /// The role that callers run as.
+    pub request_role: String,
+    /// The role that admins run as, if they have their own.
+    pub admin_role: Option<String>,
+    /// The SQL, in order. Empty if nothing was left to do.
+    pub statements: Vec<String>,
+    /// The tables and views that row-level security guards.
+    pub guarded: Vec<String>,
+    /// Things that will not work as they are, each with its remedy.
+    pub advice: Vec<String>,
+    #[serde(skip)]
+    is_dry_run: bool,
+}
+
+pub(crate) async fn run(
+    database: &Database,
+    exposure: &Exposure,
+    options: SetupOptions,
+) -> Result<SetupReport> {
+    // Roles belong to the whole server, so a set-up of another database can race this one.
+    const RACES: [&str; 4] = ["23505", "42710", "40P01", "XX000"];
+
+    let attempt = || {
+        database.alter(|owner| {
+            let exposure = exposure.clone();
+            Box::pin(async move { prepare(owner, &exposure, options).await })
+        })
+    };
+    for _ in 0..4 {
+        match attempt().await {
+            Err(error) if matches!(&error.code, Code::Postgres(state) if RACES.contains(&state.as_str())) =>
+                {}
+            result => return result,
+        }
+    }
+    attempt().await
+}
+
+async fn prepare(
+    owner: &Owner<'_>,
+    exposure: &Exposure,
+    options: SetupOptions,
+) -> Result<SetupReport> {
+    owner.execute("SELECT pg_advisory_xact_lock(hashtext('rebase.schema')); SET LOCAL lock_timeout = '10s'").await?;
+    let login = Login::read(owner, exposure).await?;
+    let meta = Meta::read(owner).await?;
+    let roles = Roles::choose(owner, &login, exposure, meta.as_ref()).await?;
+    let mut script = Script {
+        owner,
+        is_dry_run: options.dry_run,
+        statements: Vec::new(),
+        advice: roles.advice.clone(),
+    };
+
+    script.run(roles.statements.clone()).await?;
+    let meta = meta.unwrap_or_default();
+    script
+        .run(
+            MIGRATIONS[meta.format()..]
+                .iter()
+                .map(|sql| sql.trim_end().trim_end_matches(';').to_owned()),
+        )
+        .await?;
+    script.run(record(&meta, &roles)).await?;
+
+    let tables = facts::tables(owner, exposure, &roles.request).await?;
+    let (guarded, unguarded): (Vec<_>, Vec<_>) =
+        tables.iter().partition(|t| t.unguarded_because().is_none());
+    let manages_grants = options.grants.unwrap_or(roles.is_ours);
+    if manages_grants {
+        script.grant(&roles.request, &guarded).await?;
+    } else {
+        script.advice.extend(advice::on_ungranted(&guarded, &roles.request));
+    }
+    if let Some(admin) = &roles.admin {
+        script.grant(admin, &unguarded).await?;
+    }
+
+    let widest_role = roles.admin.as_ref().unwrap_or(&roles.request);
+    let mut policies = facts::policies(owner, exposure, widest_role).await?;
+    if options.admin_policies {
+        script.run(admin_policies(&guarded, &policies, roles.admin_policy_target()?)).await?;
+        policies = facts::policies(owner, exposure, widest_role).await?;
+    }
+    script.advice.extend(advice::on_tables(&tables, &policies, &roles.request));
+    Ok(SetupReport {
+        guarded: guarded.iter().map(|table| table.sql_name().to_owned()).collect(),
+        request_role: roles.request,
+        admin_role: roles.admin,
+        statements: script.statements,
+        advice: script.advice,
+        is_dry_run: options.dry_run,
+    })
+}
+
+/// Runs statements, or in a dry run only lists them.
+struct Script<'a> {
+    owner: &'a Owner<'a>,
+    is_dry_run: bool,
+    statements: Vec<String>,
+    advice: Vec<String>,
+}
+
+impl Script<'_> {
+    async fn run(&mut self, statements: impl IntoIterator<Item = String>) -> Result<()> {
+        let statements: Vec<_> = statements.into_iter().collect();
+        if !self.is_dry_run && !statements.is_empty() {
+            self.owner.execute(&statements.join(";\n")).await.map_err(|mut error| {
+                error.message += ". Nothing was changed. Run set-up as the database's owner, with CREATEROLE, \
+                                  or give the output of `rebase db setup --dry-run` to an administrator.";
+                error
+            })?;
+        }
+        self.statements.extend(statements);
+        Ok(())
+    }
+
+    async fn grant(&mut self, role: &str, tables: &[&Table]) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Grant {
+            statement: String,
+            is_allowed: bool,
+        }
+
+        let oids = array_literal(tables.iter().map(|table| table.oid.to_string()));
+        let grants: Vec<Grant> =
+            self.owner.json(include_str!("../../sql/setup/grants.sql"), &[role, &oids]).await?;
+        let (allowed, refused): (Vec<_>, Vec<_>) =
+            grants.into_iter().partition(|grant| grant.is_allowed);
+        self.advice.extend(
+            refused.iter().map(|g| format!("Only the object's owner can run: {}", g.statement)),
+        );
+        self.run(allowed.into_iter().map(|grant| grant.statement).collect::<Vec<_>>()).await
+    }
+}
+
+/// Brings `rebase.schema_meta` up to date, and opens schema `rebase`'s functions to a new role.
+fn record(meta: &Meta, roles: &Roles) -> Vec<String> {
+    let is_current = meta.format() == SCHEMA_FORMAT && meta.request_role() == Some(&roles.request);
+    if is_current && roles.created.is_empty() {
+        return Vec::new();
+    }
+    let request_roles: Vec<_> =
+        [Some(&roles.request), roles.admin.as_ref()].into_iter().flatten().cloned().collect();
+    let created: Vec<_> =
+        meta.created_roles().chain(roles.created.iter().map(String::as_str)).collect();
+    vec![
+        format!("GRANT USAGE ON SCHEMA rebase TO {}", identifier(&roles.request)),
+        format!(
+            "INSERT INTO rebase.schema_meta (key, value)\n\
+             VALUES ('mcp_format', '{SCHEMA_FORMAT}'), ('request_roles', {}), ('mcp_created_roles', {})\n\
+             ON CONFLICT (key) DO UPDATE SET value = excluded.value",
+            escape_literal(&request_roles.join(",")),
+            escape_literal(&created.join(",")),
+        ),
+    ]
+}
+
+/// The default admin policies that the tables do not have yet.
+fn admin_policies(tables: &[&Table], existing: &[Policy], admin_role: &str) -> Vec<String> {
+    const MAX_NAME_BYTES: usize = 63;
+    const POLICIES: [(&str, &str, &str); 4] = [
+        ("_default_admin_read", "SELECT", "USING"),
+        ("_default_admin_write_insert", "INSERT", "WITH CHECK"),
+        ("_default_admin_write_update", "UPDATE", "USING"),
+        ("_default_admin_write_delete", "DELETE", "USING"),
+    ];
+
+    let mut statements = Vec::new();
+    for table in tables.iter().filter(|table| !table.is_view) {
+        for (suffix, command, clause) in POLICIES {
+            if facts::policies_of(existing, table.oid)
+                .iter()
+                .any(|policy| policy.name.ends_with(suffix))
+            {
+                continue;
+            }
+            let stem = &table.name[..table.name.floor_char_boundary(MAX_NAME_BYTES - suffix.len())];
+            let commented = format!(
+                include_str!("../../policies/default_admin.sql"),
+                name = identifier(&format!("{stem}{suffix}")),
+                table = table.sql_name(),
+                command = command,
+                admin_role = identifier(admin_role),
+                clause = clause,
+            );
+            statements
+                .push(commented[commented.find("CREATE").unwrap_or(0)..].trim_end().to_owned());
+        }
+    }
+    statements
+}
+
+/// A dry run prints as a script, with everything else in comments.
+impl fmt::Display for SetupReport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = match (self.statements.len(), self.is_dry_run) {
+            (0, _) => "Nothing to do: the database is set up.".to_owned(),
+            (count, true) => format!("Set-up would run the {count} statements above."),
+            (count, false) => format!("Set up the database, in {count} statements."),
+        };
+        let admins = self
+            .admin_role
+            .as_ref()
+            .map(|role| format!(", and admins as {role}"))
+            .unwrap_or_default();
+        let summary = format!(
+            "Callers run as {}{admins}. Tables and views guarded by row-level security: {}.",
+            self.request_role,
+            self.guarded.len()
+        );
+        for statement in self.statements.iter().filter(|_| self.is_dry_run) {
+            writeln!(formatter, "{statement};")?;
+        }
+        for paragraph in [outcome, summary]
+            .into_iter()
+            .chain(self.advice.iter().map(|advice| format!("* {advice}")))
+        {
+            // A name may hold a line break.
+            for line in paragraph.split(['\n', '\r']) {
+                writeln!(formatter, "{}{line}", if self.is_dry_run { "-- " } else { "" })?;
+            }
+        }
+        Ok(())
+    }
+}

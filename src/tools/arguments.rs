@@ -1,0 +1,111 @@
+//! Tools' arguments. The schema advertises one narrow form of each, for strict clients, and the
+//! wider forms that models send are accepted too.
+
+use serde_json::{Map, Value, json};
+
+use super::Tool;
+use crate::error::{Code, Error, Result, excerpt, quoted, suggest};
+use crate::request::{Query, decode_stringified};
+
+pub(super) struct Argument {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub is_required: bool,
+    pub description: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Text,
+    Integer,
+    Object,
+    OneOf(&'static [&'static str]),
+    ListOf(&'static str),
+    /// Accepted for compatibility, and left out of the schema to keep it short.
+    Unlisted,
+}
+
+impl Tool {
+    pub(crate) fn input_schema(&self) -> Map<String, Value> {
+        let property = |argument: &Argument| {
+            let mut schema = match argument.kind {
+                Kind::Text => json!({ "type": "string" }),
+                Kind::Integer => json!({ "type": "integer" }),
+                Kind::Object => json!({ "type": "object" }),
+                Kind::OneOf(words) => json!({ "type": "string", "enum": words }),
+                Kind::ListOf(item) => json!({ "type": "array", "items": { "type": item } }),
+                Kind::Unlisted => return None,
+            };
+            schema["description"] = argument.description.into();
+            Some((argument.name.to_owned(), schema))
+        };
+        let required = self.arguments.iter().filter(|argument| argument.is_required);
+        Map::from_iter([
+            ("type".to_owned(), "object".into()),
+            (
+                "properties".to_owned(),
+                Value::Object(self.arguments.iter().filter_map(property).collect()),
+            ),
+            ("required".to_owned(), required.map(|argument| argument.name).collect()),
+            ("additionalProperties".to_owned(), false.into()),
+        ])
+    }
+}
+
+/// Arguments whose names are right. A handler takes out its own, and the rest are the query.
+pub(super) struct Arguments(Map<String, Value>);
+
+impl Arguments {
+    pub fn check(tool: &Tool, given: Map<String, Value>) -> Result<Self> {
+        let declared = tool.arguments.iter();
+        if let Some(stray) =
+            given.keys().find(|name| declared.clone().all(|argument| argument.name != *name))
+        {
+            let listed = declared.filter(|argument| !matches!(argument.kind, Kind::Unlisted));
+            let advice = suggest(stray, listed.map(|argument| argument.name));
+            return Err(Code::BadRequest.because(format!(
+                "{} has no argument {}. {advice}",
+                tool.name,
+                quoted(stray)
+            )));
+        }
+        let is_missing = |argument: &&Argument| {
+            argument.is_required && given.get(argument.name).is_none_or(Value::is_null)
+        };
+        match declared.clone().find(is_missing) {
+            Some(Argument { name, description, .. }) => {
+                Err(Code::BadRequest
+                    .because(format!("{} needs `{name}`. {description}", tool.name)))
+            }
+            None => Ok(Self(given)),
+        }
+    }
+
+    pub fn value(&mut self, name: &str) -> Value {
+        self.0.swap_remove(name).unwrap_or_default()
+    }
+
+    pub fn text(&mut self, name: &str) -> Result<String> {
+        match self.value(name) {
+            Value::String(text) => Ok(text),
+            other => Err(wrong_type(name, "a string", &other)),
+        }
+    }
+
+    /// A string is decoded once. The strings inside it stay as they are.
+    pub fn object(&mut self, name: &str) -> Result<Map<String, Value>> {
+        let value = self.value(name);
+        match decode_stringified(&value).unwrap_or(value) {
+            Value::Object(object) => Ok(object),
+            other => Err(wrong_type(name, "a JSON object", &other)),
+        }
+    }
+
+    pub fn into_query(self) -> Result<Query> {
+        Query::parse(&self.0)
+    }
+}
+
+fn wrong_type(name: &str, expected: &str, given: &Value) -> Error {
+    Code::BadRequest.because(format!("`{name}` takes {expected}, not {}.", excerpt(given)))
+}

@@ -1,0 +1,105 @@
+//! Dates and times in ISO 8601, over Postgres's whole range (4713 BC to 294276), which is wider
+//! than any date library's.
+
+use super::Scalar;
+
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+/// Writes a `date`, given as days since 2000-01-01, without quotes.
+pub(super) fn write_date(out: &mut Vec<u8>, days: i32) {
+    match days {
+        i32::MAX => out.extend_from_slice(b"infinity"),
+        i32::MIN => out.extend_from_slice(b"-infinity"),
+        _ => {
+            let era = write_day(out, days.into());
+            out.extend_from_slice(era);
+        }
+    }
+}
+
+/// Writes a timestamp, given as microseconds since 2000-01-01, without quotes.
+pub(super) fn write_timestamp(out: &mut Vec<u8>, micros: i64, zone: &[u8]) {
+    match micros {
+        i64::MAX => out.extend_from_slice(b"infinity"),
+        i64::MIN => out.extend_from_slice(b"-infinity"),
+        _ => {
+            let era = write_day(out, micros.div_euclid(MICROS_PER_DAY));
+            let of_day = micros.rem_euclid(MICROS_PER_DAY);
+            let (seconds, fraction) = (of_day / 1_000_000, of_day % 1_000_000);
+            write_part(out, b"T", seconds / 3600, 2);
+            write_part(out, b":", seconds / 60 % 60, 2);
+            write_part(out, b":", seconds % 60, 2);
+            if fraction % 1000 == 0 {
+                write_part(out, b".", fraction / 1000, 3);
+            } else {
+                write_part(out, b".", fraction, 6);
+            }
+            out.extend_from_slice(zone);
+            out.extend_from_slice(era);
+        }
+    }
+}
+
+/// Writes `YYYY-MM-DD`, and returns the era that must end the value.
+fn write_day(out: &mut Vec<u8>, days: i64) -> &'static [u8] {
+    // Counting from 2000-03-01 starts a 400-year cycle, and puts each leap day last in its year.
+    let days = days - 60;
+    let (cycle, of_cycle) = (days.div_euclid(146_097), days.rem_euclid(146_097));
+    let year_of_cycle = (of_cycle - of_cycle / 1460 + of_cycle / 36_524 - of_cycle / 146_096) / 365;
+    let of_year = of_cycle - (365 * year_of_cycle + year_of_cycle / 4 - year_of_cycle / 100);
+    let months_since_march = (5 * of_year + 2) / 153;
+    let month = (months_since_march + 2) % 12 + 1;
+    let year = 2000 + cycle * 400 + year_of_cycle + i64::from(month <= 2);
+
+    write_part(out, b"", if year > 0 { year } else { 1 - year }, 4);
+    write_part(out, b"-", month, 2);
+    write_part(out, b"-", of_year - (153 * months_since_march + 2) / 5 + 1, 2);
+    if year > 0 { b"" } else { b" BC" }
+}
+
+#[inline]
+fn write_part(out: &mut Vec<u8>, separator: &[u8], number: i64, width: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number);
+    out.extend_from_slice(separator);
+    out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
+    out.extend_from_slice(digits.as_bytes());
+}
+
+/// Turns a caller's date or time into text that Postgres reads the same way under any settings.
+///
+/// Postgres itself would guess at `01/02/2031`, read a zone-less time in the server's zone, and
+/// silently drop an offset or a time that the column cannot hold.
+pub(super) fn normalise(text: &str, scalar: &Scalar) -> Result<String, &'static str> {
+    if ["infinity", "+infinity", "-infinity"].iter().any(|word| word.eq_ignore_ascii_case(text)) {
+        return Ok(text.to_owned());
+    }
+    let (text, era) = text.strip_suffix(" BC").map_or((text, ""), |text| (text, " BC"));
+    let (day, rest) = text.split_once(['T', 't', ' ']).unwrap_or((text, "00:00"));
+    let (clock, zone) = rest.split_at(rest.find(['Z', 'z', '+', '-', ' ']).unwrap_or(rest.len()));
+    let zone = zone.trim_start();
+    let is_utc = matches!(zone, "" | "Z" | "z" | "UTC");
+    let is_offset = zone.strip_prefix(['+', '-']).is_some_and(|offset| is_digits_and(offset, ":"));
+    let is_iso_day =
+        matches!(day.split('-').map(str::len).collect::<Vec<_>>()[..], [4..=7, 1..=2, 1..=2]);
+    let is_iso = is_iso_day
+        && is_digits_and(day, "-")
+        && clock.contains(':')
+        && is_digits_and(clock, ":.")
+        && (is_utc || is_offset);
+    let is_zero = |part: &str| !part.contains(|c: char| ('1'..='9').contains(&c));
+
+    match scalar {
+        Scalar::Date if is_iso && is_zero(clock) && is_zero(zone) => Ok(format!("{day}{era}")),
+        Scalar::Date => Err("a date with no time of day, such as 2031-05-04"),
+        Scalar::Timestamp if is_iso && is_zero(zone) => Ok(format!("{day} {clock}{era}")),
+        Scalar::Timestamp => Err("an ISO 8601 time with no offset, such as 2031-05-04T09:30:00"),
+        _ if is_iso => Ok(format!("{day} {clock}{}{era}", if is_utc { "+00" } else { zone })),
+        _ => Err("an ISO 8601 time, such as 2031-05-04T09:30:00Z"),
+    }
+}
+
+fn is_digits_and(text: &str, separators: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_digit() || separators.contains(c))
+}
