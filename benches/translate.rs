@@ -40,7 +40,7 @@ fn queries() -> [(&'static str, Value); 5] {
                 "include": { "shop": true, "lines": { "limit": 3, "count": true } },
             }),
         ),
-        ("in a list of 1000", json!({ "where": { "id": ["in", Vec::from_iter(0..1000)] } })),
+        ("in a list of 1000", json!({ "where": { "id": ["in", (0..1000).collect::<Vec<_>>()] } })),
         ("1000 conditions", json!({ "or": alternatives })),
     ]
 }

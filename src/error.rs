@@ -105,7 +105,7 @@ pub(crate) fn excerpt(value: &(impl Display + ?Sized)) -> String {
 
 /// The sentence that follows an unknown name: the nearest valid one, then the others.
 pub(crate) fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    const MIN_SIMILARITY: f64 = 0.7;
+    const MIN_SIMILARITY: f64 = 0.75;
 
     let valid: Vec<&str> = valid.into_iter().collect();
     if valid.is_empty() {

@@ -32,11 +32,11 @@ pub(super) async fn run(options: Options) -> Result<()> {
             .or_else(default)
             .context("There is no home directory: pass --directory")?,
     )?;
+    let _engine = create_project(&directory).await?;
     print(format_args!(
-        "Starting an embedded Postgres with a sample project, in {}",
+        "Started an embedded Postgres with a sample project, in {}",
         directory.display()
     ))?;
-    let _engine = create_project(&directory).await?;
     let ann = Agent::start(&directory, "ann", &["--as", "ann"]).await?;
     let bo = Agent::start(&directory, "bo", &["--as", "bo"]).await?;
     let service = Agent::start(&directory, "service key", &[]).await?;

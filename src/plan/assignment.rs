@@ -59,7 +59,7 @@ pub(super) fn for_update(table: Table<'_>, field: &Field, value: &Value) -> Resu
                 "is generated, or not granted to this role: it can be repeated but not changed.",
             )
         };
-        if operation.is_some() || !field.access.read {
+        if operation.is_some() && !field.value_type.is_json() || !field.access.read {
             return Err(refusal);
         }
         return Ok(Change {

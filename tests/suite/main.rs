@@ -1,0 +1,22 @@
+//! The integration tests: one binary, one module for each feature, all on real Postgres.
+
+mod support;
+
+mod against_model;
+mod apps;
+mod commands;
+mod connections;
+mod download;
+mod embedded;
+mod filters;
+mod includes;
+mod interleaving;
+mod isolation;
+mod names;
+mod pages;
+mod protocol;
+mod schema_changes;
+mod setup;
+mod tls;
+mod values;
+mod writes;
