@@ -68,17 +68,17 @@ pub struct Address {
     pub(super) shuffles: bool,
     pub(super) connect_timeout: Option<Duration>,
     /// Everything but the endpoint.
-    base: Config,
+    pub(super) base: Config,
     password_file: Option<PathBuf>,
 }
 
 #[derive(Clone)]
 pub(super) struct Endpoint {
     /// A name, an address or a socket's directory.
-    host: String,
+    pub host: String,
     /// Where to really connect, with `host` kept for TLS.
-    ip: Option<IpAddr>,
-    port: u16,
+    pub ip: Option<IpAddr>,
+    pub port: u16,
 }
 
 /// `target_session_attrs`.
@@ -120,6 +120,7 @@ impl Address {
     }
 
     fn from_keywords(mut keywords: Keywords) -> Result<Self> {
+        let tls = Tls::from_keywords(&mut keywords)?;
         let passed_on: String = PASSED_ON
             .iter()
             .filter_map(|key| Some(conninfo::pair(key, &keywords.remove(*key)?)))
@@ -150,7 +151,7 @@ impl Address {
 
         let address = Self {
             endpoints: endpoints(&mut keywords)?,
-            tls: Tls::from_keywords(&mut keywords)?,
+            tls,
             wanted: take(&mut keywords, "target_session_attrs")?.unwrap_or(Wanted::Any),
             shuffles: keywords.remove("load_balance_hosts").is_some_and(|mode| mode == "random"),
             connect_timeout: match take::<i64>(&mut keywords, "connect_timeout")? {
@@ -167,12 +168,8 @@ impl Address {
         Ok(address)
     }
 
-    pub(super) fn config(&self, endpoint: &Endpoint) -> Config {
+    pub(super) fn credentials(&self, endpoint: &Endpoint) -> Config {
         let mut config = self.base.clone();
-        config.host(&endpoint.host).port(endpoint.port);
-        if let Some(ip) = endpoint.ip {
-            config.hostaddr(ip);
-        }
         if config.get_password().is_none()
             && let Some(password) = self.stored_password(endpoint)
         {

@@ -1,191 +1,262 @@
-//! One connection: opening it, the statements it keeps prepared, and stopping what it runs.
+//! A connection for callers' statements, which sends several as one implicit transaction.
+//!
+//! tokio-postgres ends every statement with a Sync, so a transaction would need BEGIN and COMMIT
+//! and be flushed four times, which doubles the cost of a small query. Hence it logs in, and then
+//! hands the socket over to the messages of postgres-protocol. With a single Sync, Postgres also
+//! skips everything after a statement that fails.
 
+use std::io;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
-use deadpool_postgres::ClientWrapper;
-use futures_util::future::try_join4;
+use bytes::BytesMut;
+use futures_util::FutureExt;
 use lru::LruCache;
-use tokio_postgres::config::SslMode;
-use tokio_postgres::{Config, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use postgres_protocol::IsNull;
+use postgres_protocol::message::backend::Message;
+use postgres_protocol::message::frontend;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_postgres::fallible_iterator::FallibleIterator;
 
-use super::address::{Address, Endpoint, Wanted};
-use super::{describe, pooler};
-use crate::error::{Code, Result};
+use super::Raised;
+use super::login::{Canceller, Login};
+use super::socket::Stream;
 use crate::limits;
+use crate::value::wire::Row;
 
-pub(super) const BEGIN_READ: &str = "BEGIN READ ONLY";
-pub(super) const BEGIN_WRITE: &str = "BEGIN";
-pub(super) const COMMIT: &str = "COMMIT";
+const BUFFER_BYTES: usize = 32 << 10;
+const CACHE_SIZE: NonZeroUsize = NonZeroUsize::new(limits::PREPARED_STATEMENTS).unwrap();
+/// Longer statements are rarely repeated, and would make the cache large.
+const MAX_PREPARED_BYTES: usize = 32 << 10;
+const BINARY: i16 = 1;
 
-pub(crate) struct Connection {
-    pub client: ClientWrapper,
-    pub(super) route: Route,
-    tls: MakeRustlsConnect,
+pub(super) struct Connection {
+    stream: Box<dyn Stream>,
+    incoming: BytesMut,
+    outgoing: BytesMut,
+    /// By text. Behind a pooler there is none, and every statement is unnamed.
+    prepared: Option<LruCache<String, Prepared>>,
+    /// To be closed at the start of the next exchange.
+    retired: Vec<u64>,
+    names_used: u64,
+    canceller: Canceller,
+    /// Whether the server has answered everything that was sent.
+    pub is_idle: bool,
+    /// The version of the schema that the statements were prepared for.
+    schema_epoch: u64,
 }
 
-pub(super) enum Route {
-    Direct(Box<Prepared>),
-    /// Nothing outlasts a transaction, so each repeats these `set_config` calls.
-    Pooled {
-        settings: String,
+#[derive(Clone)]
+struct Prepared {
+    name: u64,
+    /// Postgres refuses to run a statement whose result types would differ from these.
+    result_types: Arc<[u32]>,
+}
+
+/// SQL, and its parameters in text form.
+pub(super) struct Step<'a> {
+    pub text: &'a str,
+    pub parameters: &'a [&'a str],
+}
+
+pub(super) enum Fault {
+    /// Postgres raised an error, and kept nothing.
+    Raised(Box<Raised>),
+    Lost {
+        cause: String,
+        may_have_committed: bool,
     },
 }
 
-pub(super) struct Prepared {
-    pub begin_read: Statement,
-    pub begin_write: Statement,
-    pub commit: Statement,
-    /// By text. `None` marks a statement that has run once, which is not yet worth preparing.
-    pub recent: LruCache<String, Option<Statement>>,
-    pub schema_epoch: u64,
+/// A step that is under way.
+struct Sent {
+    name: Option<u64>,
+    is_new: bool,
+    result_types: Option<Arc<[u32]>>,
 }
 
 impl Connection {
-    /// Tries the hosts in turn, as libpq does.
-    pub async fn open(address: &Address, statement_timeout: Duration) -> Result<Self> {
-        let mut endpoints = address.endpoints.clone();
-        if address.shuffles {
-            fastrand::shuffle(&mut endpoints);
-        }
-        let passes = match address.wanted {
-            Wanted::PreferStandby => vec![Wanted::Standby, Wanted::Any],
-            wanted => vec![wanted],
-        };
-        let mut causes = Vec::new();
-        for wanted in passes {
-            for endpoint in &endpoints {
-                let opening = Self::open_at(address, endpoint, wanted, statement_timeout);
-                let opened =
-                    tokio::time::timeout(address.connect_timeout.unwrap_or(Duration::MAX), opening)
-                        .await;
-                match opened.unwrap_or_else(|_| Err(anyhow!("no answer within connect_timeout"))) {
-                    Ok(connection) => return Ok(connection),
-                    Err(cause) => causes.push(format!("{cause:#}")),
-                }
-            }
-        }
-        causes.dedup();
-        Err(Code::DatabaseUnavailable.because(format!(
-            "Cannot connect to {address}: {}. Check that the server is running and that DATABASE_URL is right.",
-            causes.join("; ")
-        )))
+    pub async fn take_over(login: Login) -> io::Result<Self> {
+        drop(login.driver);
+        Ok(Self {
+            stream: login.stream.await.map_err(io::Error::other)?,
+            incoming: BytesMut::with_capacity(BUFFER_BYTES),
+            outgoing: BytesMut::new(),
+            prepared: (!login.is_pooled).then(|| LruCache::new(CACHE_SIZE)),
+            retired: Vec::new(),
+            names_used: 0,
+            canceller: login.canceller,
+            is_idle: true,
+            schema_epoch: 0,
+        })
     }
 
-    async fn open_at(
-        address: &Address,
-        endpoint: &Endpoint,
-        wanted: Wanted,
-        timeout: Duration,
-    ) -> anyhow::Result<Self> {
-        let mut causes = Vec::new();
-        for &attempt in address.tls.attempts(endpoint.is_socket()) {
-            match handshake(address, address.config(endpoint), attempt).await {
-                Ok((client, tls)) => {
-                    return Ok(Self { route: greet(&client, wanted, timeout).await?, client, tls });
+    pub fn is_pooled(&self) -> bool {
+        self.prepared.is_none()
+    }
+
+    /// An idle server speaks only to say goodbye.
+    pub fn is_alive(&mut self) -> bool {
+        self.incoming.is_empty() && self.stream.read(&mut [0]).now_or_never().is_none()
+    }
+
+    /// Forgets the statements of an older schema, whose types may be wrong by now.
+    pub fn follow_schema(&mut self, epoch: u64) {
+        if std::mem::replace(&mut self.schema_epoch, epoch) != epoch {
+            self.retired.extend(self.prepared.iter().flatten().map(|(_, prepared)| prepared.name));
+            self.prepared.iter_mut().for_each(LruCache::clear);
+        }
+    }
+
+    /// Runs the steps as one transaction in one round trip. Only the last one's rows are passed
+    /// on, and its count of rows is returned.
+    pub async fn exchange<const N: usize>(
+        &mut self,
+        steps: [Step<'_>; N],
+        on_row: &mut impl FnMut(Row),
+    ) -> Result<u64, Fault> {
+        let lost =
+            |cause: io::Error| Fault::Lost { cause: cause.to_string(), may_have_committed: true };
+
+        self.is_idle = false;
+        let mut sent = self.send(&steps).await.map_err(lost)?;
+        let (mut completed, mut row_count, mut raised) = (0, 0, None);
+        while !self.is_idle {
+            match (self.receive().await.map_err(lost)?, sent.get_mut(completed)) {
+                (Message::DataRow(body), Some(Sent { result_types: Some(types), .. }))
+                    if completed == N - 1 =>
+                {
+                    on_row(Row::new(Arc::clone(types), body));
                 }
-                Err(cause) => causes.push(format!("{cause:#}")),
+                (Message::RowDescription(body), Some(step)) => {
+                    let types: Vec<_> =
+                        body.fields().map(|field| Ok(field.type_oid())).collect().map_err(lost)?;
+                    step.result_types = Some(types.into());
+                }
+                (Message::NoData, Some(step)) => step.result_types = Some(Arc::default()),
+                (Message::CommandComplete(body), _) => {
+                    let tag = body.tag().map_err(lost)?;
+                    row_count =
+                        tag.rsplit(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0);
+                    completed += 1;
+                }
+                (Message::ErrorResponse(body), _) => {
+                    let error = Raised::parse(&body).map_err(lost)?;
+                    if error.ends_session() {
+                        // Postgres commits after the last step, and a pooler knows nothing.
+                        let may_have_committed = completed == N || !error.is_from_postgres();
+                        return Err(Fault::Lost { cause: error.message, may_have_committed });
+                    }
+                    raised = Some(Box::new(error));
+                }
+                (Message::ReadyForQuery(_), _) => self.is_idle = true,
+                _ => {}
             }
         }
-        causes.dedup();
-        Err(anyhow!(causes.join("; then ")))
+        for (step, sent) in steps.iter().zip(sent) {
+            self.remember(step.text, sent);
+        }
+        raised.map_or(Ok(row_count), |raised| Err(Fault::Raised(raised)))
     }
 
     /// Stops whatever is running, then closes. The connection is never used again, because a
     /// cancel request can arrive late and hit the next statement.
-    pub(super) async fn cancel_and_close(self) {
+    pub async fn cancel_and_close(mut self) {
         const PATIENCE: Duration = Duration::from_millis(100);
         const TRIES: usize = 20;
 
-        // A request that arrives between two statements is ignored, so ask until it is idle.
-        let token = self.client.cancel_token();
-        let mut idle = std::pin::pin!(self.client.check_connection());
+        // A request that arrives between two messages is ignored, so ask until it is idle.
         for _ in 0..TRIES {
-            let asked =
-                tokio::time::timeout(PATIENCE * 10, token.cancel_query(self.tls.clone())).await;
+            let asked = tokio::time::timeout(PATIENCE * 20, self.canceller.cancel()).await;
+            let finishing = async {
+                while self
+                    .receive()
+                    .await
+                    .is_ok_and(|message| !matches!(message, Message::ReadyForQuery(_)))
+                {
+                }
+            };
             if !matches!(asked, Ok(Ok(())))
-                || tokio::time::timeout(PATIENCE, &mut idle).await.is_ok()
+                || tokio::time::timeout(PATIENCE, finishing).await.is_ok()
             {
                 return;
             }
         }
     }
-}
 
-async fn handshake(
-    address: &Address,
-    mut config: Config,
-    attempt: SslMode,
-) -> anyhow::Result<(ClientWrapper, MakeRustlsConnect)> {
-    let tls = address.tls.connector(attempt)?;
-    let connected = config.ssl_mode(attempt).connect(tls.clone()).await;
-    let (client, connection) = connected.map_err(|error| anyhow!(describe(&error)))?;
-    // A failure of the connection reaches its users through the client.
-    let driver = tokio::spawn(async { drop(connection.await) });
-    Ok((ClientWrapper::new(client, driver), tls))
-}
-
-/// Finds out what is at the other end, and readies it.
-async fn greet(
-    client: &ClientWrapper,
-    wanted: Wanted,
-    statement_timeout: Duration,
-) -> anyhow::Result<Route> {
-    let facts = "SELECT pg_backend_pid(), pg_is_in_recovery(), current_setting('transaction_read_only') = 'on', \
-                 current_setting('server_version_num')::int";
-    let row = client.query_typed_one(facts, &[]).await?;
-    let (pid, is_standby, is_read_only, version): (i32, bool, bool, i32) =
-        (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
-    ensure!(
-        version >= 140_000,
-        "the server is Postgres {}, and 14 or newer is needed",
-        version / 10_000
-    );
-    let is_wanted = match wanted {
-        Wanted::Any | Wanted::PreferStandby => true,
-        Wanted::ReadWrite => !is_read_only,
-        Wanted::ReadOnly => is_read_only,
-        Wanted::Primary => !is_standby,
-        Wanted::Standby => is_standby,
-    };
-    ensure!(is_wanted, "the server is not {wanted}");
-
-    if pooler::is_behind_one(client, pid).await {
-        return Ok(Route::Pooled { settings: settings(statement_timeout, true) });
+    async fn send(&mut self, steps: &[Step<'_>]) -> io::Result<Vec<Sent>> {
+        for name in self.retired.drain(..) {
+            frontend::close(b'S', itoa::Buffer::new().format(name), &mut self.outgoing)?;
+        }
+        let sent = steps.iter().map(|step| self.encode(step)).collect::<io::Result<_>>()?;
+        frontend::sync(&mut self.outgoing);
+        self.stream.write_all(&self.outgoing).await?;
+        self.stream.flush().await?;
+        self.outgoing.clear();
+        if self.outgoing.capacity() > BUFFER_BYTES {
+            self.outgoing = BytesMut::new();
+        }
+        Ok(sent)
     }
-    let (begin_read, begin_write, commit, ()) = try_join4(
-        client.prepare(BEGIN_READ),
-        client.prepare(BEGIN_WRITE),
-        client.prepare(COMMIT),
-        client.batch_execute(&format!("SELECT {}", settings(statement_timeout, false))),
-    )
-    .await?;
-    let recent = LruCache::new(
-        NonZeroUsize::new(limits::PREPARED_STATEMENTS).context("no room for statements")?,
-    );
-    Ok(Route::Direct(Box::new(Prepared {
-        begin_read,
-        begin_write,
-        commit,
-        recent,
-        schema_epoch: 0,
-    })))
-}
 
-/// The time zone and the search path stay as they are, since the app's policies and defaults
-/// depend on them.
-fn settings(statement_timeout: Duration, is_local: bool) -> String {
-    [
-        ("statement_timeout", statement_timeout.as_millis().to_string().as_str()),
-        // Text forms that read back as the same value.
-        ("DateStyle", "ISO"),
-        ("IntervalStyle", "postgres"),
-        ("extra_float_digits", "1"),
-        // Policies inflate cost estimates, and compiling then takes longer than the query.
-        ("jit", "off"),
-    ]
-    .map(|(name, value)| format!("pg_catalog.set_config('{name}', '{value}', {is_local})"))
-    .join(", ")
+    /// A new statement is prepared in the same round trip, and under the caller's role. Its text
+    /// names that role, so Postgres never has to replan one for another.
+    fn encode(&mut self, step: &Step<'_>) -> io::Result<Sent> {
+        let cache = self.prepared.as_mut().filter(|_| step.text.len() <= MAX_PREPARED_BYTES);
+        let sent = match cache.map(|cache| cache.get(step.text).cloned()) {
+            Some(Some(Prepared { name, result_types })) => {
+                Sent { name: Some(name), is_new: false, result_types: Some(result_types) }
+            }
+            Some(None) => {
+                self.names_used += 1;
+                Sent { name: Some(self.names_used), is_new: true, result_types: None }
+            }
+            None => Sent { name: None, is_new: true, result_types: None },
+        };
+
+        let (out, mut digits) = (&mut self.outgoing, itoa::Buffer::new());
+        let name = sent.name.map_or("", |name| digits.format(name));
+        if sent.is_new {
+            frontend::parse(name, step.text, [], out)?;
+        }
+        let write = |text: &&str, out: &mut BytesMut| {
+            out.extend_from_slice(text.as_bytes());
+            Ok(IsNull::No)
+        };
+        frontend::bind("", name, [], step.parameters, write, [BINARY], out)
+            .map_err(|_| io::ErrorKind::InvalidInput)?;
+        if sent.is_new {
+            frontend::describe(b'P', "", out)?;
+        }
+        frontend::execute("", 0, out)?;
+        Ok(sent)
+    }
+
+    fn remember(&mut self, text: &str, sent: Sent) {
+        let (Some(cache), Some(name), true) = (&mut self.prepared, sent.name, sent.is_new) else {
+            return;
+        };
+        // With no description, it is unknown whether it was prepared. Closing is safe either way.
+        self.retired.extend(match sent.result_types {
+            Some(result_types) => cache
+                .push(text.to_owned(), Prepared { name, result_types })
+                .map(|(_, evicted)| evicted.name),
+            None => Some(name),
+        });
+    }
+
+    async fn receive(&mut self) -> io::Result<Message> {
+        loop {
+            if let Some(message) = Message::parse(&mut self.incoming)? {
+                return Ok(message);
+            }
+            if self.incoming.capacity() - self.incoming.len() < BUFFER_BYTES / 4 {
+                self.incoming.reserve(BUFFER_BYTES);
+            }
+            if self.stream.read_buf(&mut self.incoming).await? == 0 {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed it"));
+            }
+        }
+    }
 }

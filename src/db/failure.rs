@@ -1,12 +1,14 @@
 //! How work on a connection can fail.
 
-use tokio_postgres::error::{DbError, Severity};
+use postgres_protocol::message::backend::ErrorResponseBody;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::fallible_iterator::FallibleIterator;
 
 use crate::error::Error;
 
 pub(crate) enum Failure {
     /// Postgres raised an error, and the transaction left nothing behind.
-    Refused(Box<DbError>),
+    Refused(Box<Raised>),
     /// Anything else, already in the caller's terms.
     Other(Error),
 }
@@ -17,13 +19,52 @@ impl From<Error> for Failure {
     }
 }
 
-/// The error that Postgres raised, unless the connection ended with it.
-pub(super) fn refusal(error: &tokio_postgres::Error) -> Option<&DbError> {
-    error.as_db_error().filter(|raised| raised.parsed_severity() == Some(Severity::Error))
+/// An error from the server, less its DETAIL and HINT, which can quote rows. A field that was
+/// not sent is empty.
+pub(crate) struct Raised {
+    pub state: SqlState,
+    pub message: String,
+    /// The C function that raised it. Unlike the message, this is never translated.
+    pub routine: String,
+    pub context: String,
+    pub table: String,
+    pub column: String,
+    severity: String,
+}
+
+impl Raised {
+    pub(super) fn parse(body: &ErrorResponseBody) -> std::io::Result<Self> {
+        let field = |tag: u8| {
+            let found = body.fields().find(|field| Ok(field.type_() == tag))?;
+            std::io::Result::Ok(
+                found
+                    .map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned())
+                    .unwrap_or_default(),
+            )
+        };
+        Ok(Self {
+            state: SqlState::from_code(&field(b'C')?),
+            message: field(b'M')?,
+            routine: field(b'R')?,
+            context: field(b'W')?,
+            table: field(b't')?,
+            column: field(b'c')?,
+            severity: field(b'V')?,
+        })
+    }
+
+    pub(super) fn ends_session(&self) -> bool {
+        self.severity != "ERROR"
+    }
+
+    /// A pooler's own errors have no such field.
+    pub(super) fn is_from_postgres(&self) -> bool {
+        !self.routine.is_empty()
+    }
 }
 
 /// A driver error with its causes, which its own `Display` leaves out.
-pub(crate) fn describe(error: &tokio_postgres::Error) -> String {
+pub(super) fn describe(error: &tokio_postgres::Error) -> String {
     if let Some(raised) = error.as_db_error() {
         return raised.message().to_owned();
     }

@@ -1,55 +1,73 @@
-//! The only way to a user's rows: BEGIN, the caller's identity, one statement and COMMIT, sent
-//! together and answered in one round trip.
+//! The only way to a user's rows: the caller's identity and then one statement, as one
+//! transaction in one round trip, on a pooled connection.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use bytes::BytesMut;
-use futures_util::TryStreamExt;
-use futures_util::future::{OptionFuture, join, join4};
+use deadpool::managed::{Manager, Metrics, Object, Pool, RecycleError, RecycleResult};
 use postgres_protocol::escape::escape_literal;
-use postgres_types::{Format, IsNull, ToSql, Type, to_sql_checked};
-use tokio_postgres::error::{DbError, SqlState};
-use tokio_postgres::{Client, Row};
+use tokio_util::task::TaskTracker;
 
-use super::connection::{BEGIN_READ, BEGIN_WRITE, COMMIT, Connection, Prepared, Route};
-use super::failure::refusal;
-use super::{Database, Failure, describe};
+use super::connection::{Connection, Fault, Step};
+use super::login::Login;
+use super::{Failure, PoolOptions, Source, pool};
 use crate::caller::Caller;
-use crate::error::Code;
+use crate::error::{Code, Error, Result};
 use crate::plan::Statement;
+use crate::value::wire::Row;
 
 /// How long past the statement timeout to wait for a server that may be gone.
 const SILENCE_GRACE: Duration = Duration::from_secs(5);
 
 /// The statement that makes a transaction a caller's. It lasts only for that transaction.
 pub(crate) struct Identity {
-    /// Takes the values, then the role.
-    text: String,
+    /// Each takes the values, then the role.
+    for_writes: String,
+    for_reads: String,
     values: Vec<String>,
 }
 
 impl Identity {
     pub fn of(caller: &Caller) -> Self {
         let (names, values): (Vec<_>, Vec<_>) = caller.settings().into_iter().unzip();
-        let calls: Vec<_> = std::iter::zip(names.iter().map(String::as_str).chain(["role"]), 1..)
-            .map(|(name, number)| {
-                format!("pg_catalog.set_config({}, ${number}, true)", escape_literal(name))
-            })
+        let names = names.iter().map(String::as_str).chain(["role"]);
+        let calls: Vec<_> = std::iter::zip(names, 1..)
+            .map(|(name, number)| set_config(name, &format!("${number}"), true))
             .collect();
-        Self { text: format!("SELECT {}", calls.join(", ")), values }
+        let for_writes = format!("SELECT {}", calls.join(", "));
+        let for_reads =
+            format!("{for_writes}, {}", set_config("transaction_read_only", "'on'", true));
+        Self { for_writes, for_reads, values }
     }
 }
 
-/// Why a round trip failed.
-enum Fault {
-    /// Before COMMIT, so nothing was kept if Postgres said so itself.
-    Work(tokio_postgres::Error),
-    Commit(tokio_postgres::Error),
-    Silence,
+/// The connections on which callers' statements run.
+pub(crate) struct Pipeline {
+    pool: Pool<Connector>,
+    /// Goes up when the schema has changed, which outdates every prepared statement.
+    schema_epoch: AtomicU64,
+    cancellations: TaskTracker,
 }
 
-impl Database {
+impl Pipeline {
+    pub fn new(source: Source, options: PoolOptions) -> Self {
+        let pool = pool::build(
+            Connector { source, statement_timeout: options.statement_timeout },
+            options,
+        );
+        Self { pool, schema_epoch: AtomicU64::new(0), cancellations: TaskTracker::new() }
+    }
+
+    pub fn forget_statements(&self) {
+        self.schema_epoch.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Waits for the queries of cancelled calls to stop.
+    pub async fn settle(&self) {
+        self.cancellations.close();
+        self.cancellations.wait().await;
+    }
+
     /// Runs a statement as a caller, and returns how many rows it touched. Dropping the future
     /// cancels the statement.
     pub async fn run(
@@ -61,41 +79,32 @@ impl Database {
     ) -> Result<u64, Failure> {
         let mut may_retry = true;
         loop {
-            let mut lease = self.lease().await?;
-            let epoch = self.schema_epoch.load(Ordering::Relaxed);
+            let mut lease = Lease {
+                connection: Some(pool::take(&self.pool).await?),
+                cancellations: &self.cancellations,
+            };
             let mut on_row = |row| {
                 may_retry = false;
                 on_row(row);
             };
-            let trip =
-                round_trip(lease.connection(), epoch, identity, role, statement, &mut on_row);
-            let patience = self.pool.manager().options.statement_timeout + SILENCE_GRACE;
-            let (outcome, is_reusable) =
-                tokio::time::timeout(patience, trip).await.unwrap_or((Err(Fault::Silence), false));
-            if is_reusable {
-                lease.release();
-            }
-
-            let (cause, is_undone) = match outcome {
-                Ok(count) => return Ok(count),
-                Err(Fault::Work(ref error) | Fault::Commit(ref error))
-                    if let Some(raised) = refusal(error) =>
-                {
-                    return Err(Failure::Refused(Box::new(raised.clone())));
+            let exchange =
+                self.exchange(lease.connection(), identity, role, statement, &mut on_row);
+            let patience = self.pool.manager().statement_timeout + SILENCE_GRACE;
+            let (cause, may_have_committed) = match tokio::time::timeout(patience, exchange).await {
+                Ok(Ok(count)) => return Ok(count),
+                Ok(Err(Fault::Raised(raised))) => return Err(Failure::Refused(raised)),
+                Ok(Err(Fault::Lost { cause, may_have_committed })) => {
+                    lease.discard();
+                    (cause, may_have_committed)
                 }
-                // Only Postgres sends this severity. A pooler's own error says nothing of the outcome.
-                Err(Fault::Work(error)) => (
-                    describe(&error),
-                    error.as_db_error().and_then(DbError::parsed_severity).is_some(),
-                ),
-                Err(Fault::Commit(error)) => (describe(&error), false),
-                Err(Fault::Silence) => {
+                Err(_) => {
                     may_retry = false;
-                    ("the server did not answer".to_owned(), false)
+                    ("the server did not answer".to_owned(), true)
                 }
             };
-            self.discard_idle();
-            if statement.writes() && !is_undone {
+
+            pool::discard_idle(&self.pool);
+            if statement.writes() && may_have_committed {
                 return Err(Failure::Other(Code::WriteOutcomeUnknown.because(format!(
                     "The connection was lost during the write ({cause}), so it may or may not have \
                      been stored. It was not repeated: read the row before trying again."
@@ -109,163 +118,114 @@ impl Database {
             }
         }
     }
-}
 
-/// Also tells whether the connection is idle again.
-async fn round_trip(
-    connection: &mut Connection,
-    schema_epoch: u64,
-    identity: &Identity,
-    role: &str,
-    statement: &Statement,
-    on_row: &mut (impl FnMut(Row) + Send),
-) -> (Result<u64, Fault>, bool) {
-    let with_settings;
-    let [opening, claiming, work, commit] = match &mut connection.route {
-        Route::Direct(prepared) => {
-            if std::mem::replace(&mut prepared.schema_epoch, schema_epoch) != schema_epoch {
-                prepared.recent.clear();
-            }
-            let begin =
-                if statement.writes() { &prepared.begin_write } else { &prepared.begin_read };
-            [
-                Form::Prepared(begin.clone()),
-                prepared.form(&identity.text),
-                prepared.form(statement.text()),
-                Form::Prepared(prepared.commit.clone()),
-            ]
-        }
-        Route::Pooled { settings } => {
-            with_settings = format!("{}, {settings}", identity.text);
-            let begin = if statement.writes() { BEGIN_WRITE } else { BEGIN_READ };
-            [begin, &with_settings, statement.text(), COMMIT].map(Form::Unnamed)
-        }
-    };
-
-    // Each future sends its request when first polled, which is in this order. If BEGIN or the
-    // identity fails, the statement fails too: by the aborted transaction, or by its own guard.
-    let client: &Client = &connection.client;
-    let claims: Vec<_> =
-        identity.values.iter().map(|value| Text(value)).chain([Text(role)]).collect();
-    let parameters: Vec<_> = statement.parameters().iter().map(|value| Text(value)).collect();
-    let (begun, identified, worked, committed) = join4(
-        opening.send(client, &[], drop),
-        claiming.send(client, &claims, drop),
-        work.send(client, &parameters, on_row),
-        commit.send(client, &[], drop),
-    )
-    .await;
-
-    let is_idle = begun.is_ok() && committed.is_ok();
-    let mut keep = |text: &str, sent: Sent| {
-        if let (Route::Direct(prepared), Some(statement)) = (&mut connection.route, sent.prepared) {
-            prepared.recent.put(text.to_owned(), Some(statement));
-        }
-        sent.rows
-    };
-    let worked = begun.and(identified).map(|sent| keep(&identity.text, sent)).and(worked);
-    let outcome = worked.map(|sent| keep(statement.text(), sent)).map_err(Fault::Work);
-    (outcome.and_then(|rows| committed.map(|_| rows).map_err(Fault::Commit)), is_idle)
-}
-
-enum Form<'a> {
-    Prepared(tokio_postgres::Statement),
-    Unnamed(&'a str),
-    /// Runs unnamed, and is prepared for next time in the same round trip.
-    Preparing(&'a str),
-}
-
-struct Sent {
-    rows: u64,
-    prepared: Option<tokio_postgres::Statement>,
-}
-
-impl Prepared {
-    /// The guard names the role, so no statement is shared between roles and replanned for it.
-    fn form<'a>(&mut self, text: &'a str) -> Form<'a> {
-        /// Longer statements are rarely repeated, and would make the cache large.
-        const MAX_TEXT: usize = 32 << 10;
-
-        match self.recent.get(text) {
-            Some(Some(statement)) => Form::Prepared(statement.clone()),
-            Some(None) => Form::Preparing(text),
-            None => {
-                if text.len() <= MAX_TEXT {
-                    self.recent.put(text.to_owned(), None);
-                }
-                Form::Unnamed(text)
-            }
-        }
-    }
-}
-
-impl Form<'_> {
-    async fn send(
-        self,
-        client: &Client,
-        parameters: &[Text<'_>],
-        mut on_row: impl FnMut(Row),
-    ) -> Result<Sent, tokio_postgres::Error> {
-        let (text, is_to_prepare) = match self {
-            Self::Prepared(statement) => {
-                let rows =
-                    drain(client.query_raw(&statement, parameters).await?, &mut on_row).await?;
-                return Ok(Sent { rows, prepared: None });
-            }
-            Self::Unnamed(text) => (text, false),
-            Self::Preparing(text) => (text, true),
-        };
-        let typed: Vec<_> = parameters.iter().map(|parameter| (parameter, Type::UNKNOWN)).collect();
-        // Boxed to keep the future of a prepared statement small.
-        let both = Box::pin(async move {
-            let running =
-                async { drain(client.query_typed_raw(text, typed).await?, &mut on_row).await };
-            join(OptionFuture::from(is_to_prepare.then(|| client.prepare(text))), running).await
-        });
-        match both.await {
-            // The run only reports that the transaction was already aborted.
-            (Some(Err(cause)), Err(run))
-                if run.code() == Some(&SqlState::IN_FAILED_SQL_TRANSACTION) =>
-            {
-                Err(cause)
-            }
-            (prepared, rows) => Ok(Sent { rows: rows?, prepared: prepared.and_then(Result::ok) }),
-        }
-    }
-}
-
-async fn drain(
-    rows: tokio_postgres::RowStream,
-    on_row: &mut impl FnMut(Row),
-) -> Result<u64, tokio_postgres::Error> {
-    let mut rows = std::pin::pin!(rows);
-    while let Some(row) = rows.try_next().await? {
-        on_row(row);
-    }
-    Ok(rows.rows_affected().unwrap_or(0))
-}
-
-/// A parameter in text form, which Postgres reads as whatever type it inferred.
-#[derive(Debug)]
-pub(super) struct Text<'a>(pub &'a str);
-
-impl ToSql for Text<'_> {
-    fn to_sql(
+    async fn exchange(
         &self,
-        _: &Type,
-        out: &mut BytesMut,
-    ) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
-        out.extend_from_slice(self.0.as_bytes());
-        Ok(IsNull::No)
+        connection: &mut Connection,
+        identity: &Identity,
+        role: &str,
+        statement: &Statement,
+        on_row: &mut (impl FnMut(Row) + Send),
+    ) -> Result<u64, Fault> {
+        connection.follow_schema(self.schema_epoch.load(Ordering::Relaxed));
+        let claim = if statement.writes() { &identity.for_writes } else { &identity.for_reads };
+        let with_settings = connection
+            .is_pooled()
+            .then(|| format!("{claim}, {}", self.pool.manager().settings(true)));
+        let values: Vec<_> = identity.values.iter().map(String::as_str).chain([role]).collect();
+        let parameters: Vec<_> = statement.parameters().iter().map(String::as_str).collect();
+        let steps = [
+            Step { text: with_settings.as_ref().unwrap_or(claim), parameters: &values },
+            Step { text: statement.text(), parameters: &parameters },
+        ];
+        connection.exchange(steps, on_row).await
+    }
+}
+
+/// A connection in use. Unless it is idle when the lease ends, it is stopped and closed instead
+/// of reused, so work that was cut short can never reach the next caller.
+struct Lease<'a> {
+    connection: Option<Object<Connector>>,
+    cancellations: &'a TaskTracker,
+}
+
+impl Lease<'_> {
+    fn connection(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect("a lease holds its connection until it ends")
     }
 
-    fn accepts(_: &Type) -> bool {
-        true
+    fn discard(mut self) {
+        self.connection.take().map(Object::take);
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        if let Some(busy) =
+            self.connection.take_if(|connection| !connection.is_idle).map(Object::take)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            self.cancellations.spawn_on(busy.cancel_and_close(), &runtime);
+        }
+    }
+}
+
+struct Connector {
+    source: Source,
+    statement_timeout: Duration,
+}
+
+impl Connector {
+    async fn connect(&self) -> Result<Connection> {
+        let failed = |cause: &str| {
+            Code::DatabaseUnavailable.because(format!("A new connection failed: {cause}."))
+        };
+        let login = Login::open(self.source.address().await?).await?;
+        let mut connection =
+            Connection::take_over(login).await.map_err(|cause| failed(&cause.to_string()))?;
+        if !connection.is_pooled() {
+            let text = format!("SELECT {}", self.settings(false));
+            connection.exchange([Step { text: &text, parameters: &[] }], &mut drop).await.map_err(
+                |fault| match fault {
+                    Fault::Raised(raised) => failed(&raised.message),
+                    Fault::Lost { cause, .. } => failed(&cause),
+                },
+            )?;
+        }
+        Ok(connection)
     }
 
-    fn encode_format(&self, _: &Type) -> Format {
-        Format::Text
+    /// Set once for the session or, behind a pooler, in every transaction. The time zone and the
+    /// search path stay as they are, since the app's policies and defaults depend on them.
+    fn settings(&self, is_local: bool) -> String {
+        [
+            ("statement_timeout", self.statement_timeout.as_millis().to_string().as_str()),
+            // Text forms that read back as the same value.
+            ("DateStyle", "ISO"),
+            ("IntervalStyle", "postgres"),
+            ("extra_float_digits", "1"),
+            // Policies inflate cost estimates, and compiling then takes longer than the query.
+            ("jit", "off"),
+        ]
+        .map(|(name, value)| set_config(name, &escape_literal(value), is_local))
+        .join(", ")
+    }
+}
+
+impl Manager for Connector {
+    type Type = Connection;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Connection> {
+        // Boxed, or the handshake's large state would be part of every call's future.
+        Box::pin(self.connect()).await
     }
 
-    to_sql_checked!();
+    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
+        if connection.is_alive() { Ok(()) } else { Err(RecycleError::message("closed")) }
+    }
+}
+
+fn set_config(name: &str, value: &str, is_local: bool) -> String {
+    format!("pg_catalog.set_config({}, {value}, {is_local})", escape_literal(name))
 }

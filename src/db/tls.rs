@@ -60,6 +60,11 @@ impl Tls {
             !trusts_system || mode == Mode::VerifyFull,
             "sslrootcert=system needs sslmode=verify-full"
         );
+        let is_direct = keywords.get("sslnegotiation").is_some_and(|how| how == "direct");
+        ensure!(
+            !is_direct || mode >= Mode::Require,
+            "sslnegotiation=direct needs sslmode=require or stricter"
+        );
         // A file that is named must exist, but a default one need not.
         let mut file = |key, default: &str| {
             let default = in_home(&format!(".postgresql/{default}")).filter(|path| path.exists());
@@ -85,11 +90,10 @@ impl Tls {
         }
     }
 
-    pub fn connector(&self, attempt: SslMode) -> Result<MakeRustlsConnect> {
+    pub fn connector(&self) -> Result<MakeRustlsConnect> {
         let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-        let is_used = attempt != SslMode::Disable;
         let verifier = Verifier {
-            trust: if is_used { self.trust(&provider)? } else { None },
+            trust: self.trust(&provider)?,
             checks_name: self.mode == Mode::VerifyFull,
             algorithms: provider.signature_verification_algorithms,
         };
@@ -97,7 +101,7 @@ impl Tls {
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match self.certificate.as_ref().filter(|_| is_used) {
+        let mut config = match &self.certificate {
             Some(certificate) => {
                 let key = self.key.as_ref().context("sslcert needs sslkey")?;
                 let key = read_pem::<PrivateKeyDer<'_>>(key)?.swap_remove(0);

@@ -75,14 +75,14 @@ impl Engine {
         }
         let loaded = loaded?;
         if known.is_some_and(|known| known.fingerprint != loaded.fingerprint) {
-            self.0.database.forget_statements();
+            self.0.pipeline.forget_statements();
         }
         Ok(Arc::clone(&slot.loaded().insert(loaded).catalog))
     }
 
     async fn load(&self, for_admins: bool, known: Option<&Loaded>) -> Result<Loaded> {
         let verified = Instant::now();
-        let loading = self.0.database.inspect(|owner| {
+        let loading = self.0.control.inspect(|owner| {
             let (engine, known) = (self.clone(), known.cloned());
             Box::pin(async move {
                 let fingerprint: Arc<str> = facts::fingerprint(owner).await?.into();

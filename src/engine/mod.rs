@@ -10,17 +10,16 @@ mod write;
 
 use std::sync::Arc;
 
-use tokio_postgres::Row;
-
 pub use write::Written;
 
 use crate::caller::Caller;
 use crate::catalog::{Catalog, Collection};
-use crate::db::{Database, Failure, Identity, PoolOptions, Source};
+use crate::db::{Control, Failure, Identity, Pipeline, PoolOptions, Source};
 use crate::error::{Code, Result};
 use crate::introspect::Exposure;
 use crate::plan::Statement;
 use crate::setup::{self, SetupOptions, SetupReport};
+use crate::value::wire::Row;
 use catalogs::Catalogs;
 
 /// One database, ready for any number of callers. Clones share its pool and its catalog.
@@ -28,7 +27,8 @@ use catalogs::Catalogs;
 pub struct Engine(Arc<Shared>);
 
 struct Shared {
-    database: Database,
+    pipeline: Pipeline,
+    control: Control,
     exposure: Exposure,
     catalogs: Catalogs,
 }
@@ -37,7 +37,8 @@ impl Engine {
     /// Nothing connects until the first call.
     pub fn new(source: Source, exposure: Exposure, pool: PoolOptions) -> Self {
         Self(Arc::new(Shared {
-            database: Database::new(source, pool),
+            pipeline: Pipeline::new(source.clone(), pool),
+            control: Control::new(source),
             exposure,
             catalogs: Catalogs::default(),
         }))
@@ -50,17 +51,17 @@ impl Engine {
 
     /// Where the database is.
     pub fn source(&self) -> &Source {
-        self.0.database.source()
+        self.0.control.source()
     }
 
     /// Prepares the database: roles, schema `rebase` and grants. It is safe to run again.
     pub async fn set_up(&self, options: SetupOptions) -> Result<SetupReport> {
-        setup::run(&self.0.database, &self.0.exposure, options).await
+        setup::run(&self.0.control, &self.0.exposure, options).await
     }
 
     /// Waits until the queries of cancelled calls have stopped. Call it before exiting.
     pub async fn settle(&self) {
-        self.0.database.settle().await;
+        self.0.pipeline.settle().await;
     }
 }
 
@@ -124,7 +125,7 @@ impl Session {
             return Err(Code::ReadOnly.because("This caller is read-only."));
         }
         let ran =
-            self.engine.0.database.run(&self.identity, &catalog.role, statement, &mut on_row).await;
+            self.engine.0.pipeline.run(&self.identity, &catalog.role, statement, &mut on_row).await;
         ran.map_err(|failure| match failure {
             Failure::Refused(raised) => refusal::explain(&raised, collection, statement),
             Failure::Other(error) => error,

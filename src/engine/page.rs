@@ -1,7 +1,6 @@
 //! Writes a page as its rows arrive, and keeps no more of it than the reply may hold.
 
 use serde::Serialize;
-use tokio_postgres::Row;
 
 use super::row;
 use crate::error::Result;
@@ -9,7 +8,7 @@ use crate::limits;
 use crate::plan::read::{Page, Total};
 use crate::request::{Cursor, Query};
 use crate::value::render;
-use crate::value::wire::{Unexpected, row_cells};
+use crate::value::wire::{Row, Unexpected};
 
 pub(super) struct PageWriter<'a> {
     page: &'a Page<'a>,
@@ -71,11 +70,9 @@ impl<'a> PageWriter<'a> {
         if self.page.total == Total::WithEveryRow
             || self.page.total == Total::WithExtraRow && is_extra
         {
-            self.total = Some(count_in(&row)?);
+            self.total = Some(row.cell_from_end(0)?.count()?);
         }
-        if self.page.total == Total::WithEveryRow
-            && !row.try_get::<_, bool>(row.len() - 2).unwrap_or(false)
-        {
+        if self.page.total == Total::WithEveryRow && !row.cell_from_end(1)?.is_true() {
             return Ok(());
         }
         self.received += 1;
@@ -85,7 +82,7 @@ impl<'a> PageWriter<'a> {
         }
 
         let start = self.out.len();
-        row::write(&mut self.out, &self.page.shape, row_cells(&row), &mut self.weights)?;
+        row::write(&mut self.out, &self.page.shape, row.cells(), &mut self.weights)?;
         self.is_full |=
             self.out.len() > if shrinks { limits::DEFAULT_PAGE_BYTES } else { limits::REPLY_BYTES };
         if self.is_full {
@@ -134,7 +131,7 @@ impl<'a> PageWriter<'a> {
     fn next_cursor(&self) -> Option<String> {
         let (resumption, last) = (self.page.resumption.as_ref()?, self.last_written.as_ref()?);
         let values =
-            resumption.cells.iter().map(|&cell| render::to_value(last.try_get(cell).ok()?).ok());
+            resumption.cells.iter().map(|&cell| render::to_value(last.cells().nth(cell)?).ok());
         let cursor = Cursor {
             collection: self.page.collection.name.clone(),
             order: resumption.order.clone(),
@@ -142,11 +139,4 @@ impl<'a> PageWriter<'a> {
         };
         Some(cursor.encode())
     }
-}
-
-/// The count in a row's last cell.
-pub(super) fn count_in(row: &Row) -> Result<u64, Unexpected> {
-    row.try_get::<_, i64>(row.len().saturating_sub(1))
-        .map(i64::unsigned_abs)
-        .map_err(|_| Unexpected)
 }

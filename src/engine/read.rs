@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::page::{PageWriter, count_in};
+use super::page::PageWriter;
 use super::{Session, row};
 use crate::catalog::{Catalog, Collection, PolicySummary, describe};
 use crate::error::{Code, Error, Result, listed};
@@ -34,7 +34,7 @@ impl Session {
         self.with_catalog(|catalog| async move {
             let (statement, collection) = plan::read::count(&catalog, collection, query)?;
             let (_, row) = self.run_for_row(&catalog, collection, &statement).await?;
-            let count = count_in(&row.ok_or(Unexpected)?)?;
+            let count = row.ok_or(Unexpected)?.cell_from_end(0)?.count()?;
             Ok(match (count == 0).then(|| self.why_empty(collection)).flatten() {
                 Some(note) => json!({ "count": count, "note": note }),
                 None => json!({ "count": count }),
@@ -81,7 +81,10 @@ impl Session {
         let statement = catalog.translate(collection, query)?.explained();
         let mut lines = Vec::new();
         self.run(&catalog, catalog.collection(collection)?, &statement, |row| {
-            lines.extend(row.try_get::<_, String>(0));
+            lines.extend(
+                row.cells()
+                    .filter_map(|cell| Some(String::from_utf8_lossy(cell.bytes?).into_owned())),
+            );
         })
         .await?;
         Ok(lines.join("\n"))

@@ -1,21 +1,21 @@
-//! What Postgres's errors mean to a caller. Their DETAIL, which can quote rows, is never passed on.
+//! What Postgres's errors mean to a caller.
 
-use tokio_postgres::error::{DbError, SqlState};
+use tokio_postgres::error::SqlState;
 
 use crate::catalog::Collection;
+use crate::db::Raised;
 use crate::error::{Code, Error};
 use crate::introspect::is_guard_failure;
 use crate::plan::Statement;
 
-pub(super) fn explain(raised: &DbError, collection: &Collection, statement: &Statement) -> Error {
-    let (message, name) = (raised.message(), &collection.name);
+pub(super) fn explain(raised: &Raised, collection: &Collection, statement: &Statement) -> Error {
+    let (message, name) = (&raised.message, &collection.name);
     let as_raised = |advice: &str| {
-        Code::Postgres(raised.code().code().to_owned()).because(format!("{message}.{advice}"))
+        Code::Postgres(raised.state.code().to_owned()).because(format!("{message}.{advice}"))
     };
-    // The name of the C function is the one part of an error that is never translated.
-    let routine = raised.routine().unwrap_or_default();
+    let routine = raised.routine.as_str();
 
-    match *raised.code() {
+    match raised.state {
         _ if is_guard_failure(raised) => Code::SchemaDrift.because(format!("{name:?} changed during the call. Try again.")),
         SqlState::INSUFFICIENT_PRIVILEGE if routine == "ExecWithCheckOptions" => Code::WriteDenied.because(format!(
             "Row-level security does not let this caller store such a row in {name:?}. Nothing changed."
@@ -36,12 +36,12 @@ pub(super) fn explain(raised: &DbError, collection: &Collection, statement: &Sta
         SqlState::UNDEFINED_FUNCTION if routine == "get_sort_group_operators" => {
             Code::OrderByFieldNotSortable.because(format!("{message}. Sort by another field."))
         }
-        SqlState::UNDEFINED_FUNCTION if routine == "op_error" && raised.where_().is_none() => {
+        SqlState::UNDEFINED_FUNCTION if routine == "op_error" && raised.context.is_empty() => {
             Code::InvalidFilterOperator.because(format!("{message}. This field's type cannot be compared that way."))
         }
         SqlState::NOT_NULL_VIOLATION => {
-            let is_own = raised.table() == Some(&collection.table);
-            match collection.fields.iter().find(|field| is_own && Some(field.column.as_str()) == raised.column()) {
+            let is_own = raised.table == collection.table;
+            match collection.fields.iter().find(|field| is_own && field.column == raised.column) {
                 Some(field) => as_raised(&format!(" Give {:?} a value.", field.name)),
                 None => as_raised(""),
             }
@@ -54,17 +54,16 @@ pub(super) fn explain(raised: &DbError, collection: &Collection, statement: &Sta
     }
 }
 
-fn bad_data(raised: &DbError, statement: &Statement) -> Error {
-    let state = Code::Postgres(raised.code().code().to_owned());
-    let is_callers_value =
-        raised.where_().is_some_and(|context| context.contains("unnamed portal parameter $"));
+fn bad_data(raised: &Raised, statement: &Statement) -> Error {
+    let state = Code::Postgres(raised.state.code().to_owned());
+    let is_callers_value = raised.context.contains("unnamed portal parameter $");
     if is_callers_value {
         let code = if statement.writes() { state } else { Code::InvalidFilterValue };
-        return code.because(format!("{}.", raised.message()));
+        return code.because(format!("{}.", raised.message));
     }
     // The value may come from a policy's look at a row that the caller cannot read.
-    let without_value = raised.message().split(['"', ':']).next().unwrap_or_default().trim_end();
-    let advice = match *raised.code() {
+    let without_value = raised.message.split(['"', ':']).next().unwrap_or_default().trim_end();
+    let advice = match raised.state {
         SqlState::INVALID_TEXT_REPRESENTATION => {
             " A policy may need a uid or a setting of that type: see --as and --set."
         }

@@ -1,18 +1,16 @@
 //! One row, with its related rows, as a JSON object.
 
-use tokio_postgres::Row;
-
 use crate::error::{Code, Error, Result};
 use crate::limits;
 use crate::plan::Shape;
 use crate::value::render;
-use crate::value::wire::{Array, Cell, Unexpected, record_cells, row_cells};
+use crate::value::wire::{Array, Cell, Row, Unexpected, record_cells};
 
 /// The whole reply for a single row.
 pub(super) fn to_json(shape: &Shape<'_>, row: &Row) -> Result<String> {
-    let mut out = Vec::with_capacity(row.raw_size_bytes() * 2);
+    let mut out = Vec::with_capacity(row.byte_count() * 2);
     let mut weights = vec![0; shape.fields.len()];
-    write(&mut out, shape, row_cells(row), &mut weights)?;
+    write(&mut out, shape, row.cells(), &mut weights)?;
     if out.len() > limits::REPLY_BYTES {
         return Err(too_large(shape, &weights, 0));
     }

@@ -1,13 +1,13 @@
 //! Creating, updating and deleting one row. A write that touched nothing is an error.
 
 use serde_json::{Map, Value};
-use tokio_postgres::Row;
 
 use super::{Session, row};
 use crate::catalog::Catalog;
 use crate::error::{Code, Error, Result};
 use crate::plan::write::{self, Returning, Write};
 use crate::plan::{Key, Shape};
+use crate::value::wire::Row;
 
 /// A write that was committed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -96,11 +96,7 @@ impl Session {
         let (_, Some(row)) = self.run_for_row(catalog, collection, &probe.statement).await? else {
             return Ok(self.not_found(collection, id));
         };
-        let unmet = probe
-            .refusals
-            .into_iter()
-            .enumerate()
-            .find(|(cell, _)| !row.try_get(*cell).unwrap_or(false));
+        let unmet = row.cells().zip(probe.refusals).find(|(holds, _)| !holds.is_true());
         Ok(unmet.map_or_else(|| {
             Code::WriteDenied.because(format!(
                 "Row-level security lets {:?} read document {} of {name:?}, but not {verb} it. Nothing changed.",

@@ -1,14 +1,15 @@
 //! The condition that every statement carries for each table it names.
 //!
 //! It is checked once, before any row is read, and it raises an error unless the caller's identity
-//! is in force and the table is still as the catalog says. So a transaction that failed to begin
-//! cannot leave a statement running as the owner, and a table that loses its row-level security is
-//! closed from that moment. The functions used read Postgres's caches, not its tables.
+//! is in force and the table is still as the catalog says. So no mishap on the way, such as a pooler
+//! that splits a transaction, can leave a statement running as the owner, and a table that loses its
+//! row-level security is closed from that moment. For a table, the checks read only Postgres's caches.
 
 use postgres_protocol::escape::escape_literal;
-use tokio_postgres::error::{DbError, SqlState};
+use tokio_postgres::error::SqlState;
 
 use super::facts::{Source, Table, UniqueIndex};
+use crate::db::Raised;
 
 /// A setting that never exists. Reading it raises an error without a function of our own.
 const TRIPWIRE: &str = "rebase.guard_failed";
@@ -32,8 +33,8 @@ pub(super) fn for_key(index: &UniqueIndex) -> String {
     raising_unless(&exists(index.oid))
 }
 
-pub(crate) fn is_guard_failure(error: &DbError) -> bool {
-    *error.code() == SqlState::UNDEFINED_OBJECT && error.message().contains(TRIPWIRE)
+pub(crate) fn is_guard_failure(error: &Raised) -> bool {
+    error.state == SqlState::UNDEFINED_OBJECT && error.message.contains(TRIPWIRE)
 }
 
 fn is_unchanged(Source { oid, view_version, gap, .. }: &Source) -> String {

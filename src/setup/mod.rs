@@ -10,7 +10,7 @@ use postgres_protocol::escape::escape_literal;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::identifier;
-use crate::db::{Database, Owner};
+use crate::db::{Control, Owner};
 use crate::error::{Code, Result};
 use crate::introspect::Exposure;
 use crate::introspect::facts::{self, Policy, Table};
@@ -51,7 +51,7 @@ pub struct SetupReport {
 }
 
 pub(crate) async fn run(
-    database: &Database,
+    control: &Control,
     exposure: &Exposure,
     options: SetupOptions,
 ) -> Result<SetupReport> {
@@ -59,7 +59,7 @@ pub(crate) async fn run(
     const RACES: [&str; 4] = ["23505", "42710", "40P01", "XX000"];
 
     let attempt = || {
-        database.alter(|owner| {
+        control.alter(|owner| {
             let exposure = exposure.clone();
             Box::pin(async move { prepare(owner, &exposure, options).await })
         })

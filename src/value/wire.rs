@@ -1,8 +1,9 @@
 //! The containers of Postgres's binary format: rows, records and arrays.
 
+use std::sync::Arc;
+
 use bytes::Buf;
-use postgres_types::{FromSql, Type};
-use tokio_postgres::Row;
+use postgres_protocol::message::backend::DataRowBody;
 
 use crate::error::{Code, Error};
 
@@ -31,26 +32,42 @@ impl From<Unexpected> for Error {
     }
 }
 
-impl<'a> FromSql<'a> for Cell<'a> {
-    fn from_sql(
-        ty: &Type,
-        raw: &'a [u8],
-    ) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
-        Ok(Self { oid: ty.oid(), bytes: Some(raw) })
+/// One row of a result.
+pub(crate) struct Row {
+    types: Arc<[u32]>,
+    body: DataRowBody,
+}
+
+impl Row {
+    pub fn new(types: Arc<[u32]>, body: DataRowBody) -> Self {
+        Self { types, body }
     }
 
-    fn from_sql_null(ty: &Type) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
-        Ok(Self { oid: ty.oid(), bytes: None })
+    pub fn byte_count(&self) -> usize {
+        self.body.buffer().len()
     }
 
-    fn accepts(_: &Type) -> bool {
-        true
+    pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+        let mut rest = self.body.buffer();
+        self.types.iter().map_while(move |&oid| take_cell(&mut rest, oid))
+    }
+
+    /// The cell that has `skipped` cells after it.
+    pub fn cell_from_end(&self, skipped: usize) -> Result<Cell<'_>, Unexpected> {
+        let position = self.types.len().checked_sub(skipped + 1).ok_or(Unexpected)?;
+        self.cells().nth(position).ok_or(Unexpected)
     }
 }
 
-/// The cells of a result row.
-pub(crate) fn row_cells(row: &Row) -> impl Iterator<Item = Cell<'_>> {
-    (0..row.len()).map_while(|index| row.try_get(index).ok())
+impl Cell<'_> {
+    pub fn is_true(self) -> bool {
+        self.bytes == Some(&[1])
+    }
+
+    /// The value of a `count(*)`.
+    pub fn count(self) -> Result<u64, Unexpected> {
+        Ok(self.bytes.ok_or(Unexpected)?.try_get_u64()?)
+    }
 }
 
 /// The cells of a `ROW(...)` value.

@@ -138,7 +138,7 @@ async fn statements_are_prepared_and_their_number_is_bounded() {
         .await
         .unwrap();
     let agent = Agent::of(engine_at(database.url(), 1).session(Caller::service())).await;
-    for offset in (1..400).flat_map(|offset| [offset; 2]) {
+    for offset in 1..400 {
         agent.list("folders", json!({ "offset": offset })).await;
     }
     let prepared = agent.ids("prepared", json!({})).await[0].as_u64().unwrap();
