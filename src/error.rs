@@ -15,7 +15,7 @@ pub struct Error {
     pub message: String,
 }
 
-/// The stable name of a failure. `docs/errors.md` explains each.
+/// The stable name of a failure. `docs/tools.md` explains each.
 #[derive(Debug, Clone, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]

@@ -56,7 +56,15 @@ pub(crate) fn detail(catalog: &Catalog, collection: &Collection) -> Value {
         .open_relations(collection)
         .filter_map(|relation| {
             let target = catalog.at(relation.steps.last()?.to).ok()?;
-            Some(json!({ "name": relation.name, "kind": relation.kind, "target": target.name }))
+            let mut entry =
+                json!({ "name": relation.name, "kind": relation.kind, "target": target.name });
+            if let [step] = &relation.steps[..] {
+                let pair = |&(own, theirs): &(usize, usize)| {
+                    (&collection.fields[own].name, target.fields[theirs].name.as_str())
+                };
+                entry["on"] = step.on.iter().map(pair).collect();
+            }
+            Some(entry)
         })
         .collect();
     detail
@@ -90,6 +98,9 @@ fn field_schema(field: &Field) -> Value {
         Scalar::Other if field.value_type.is_array => text(field.type_name.trim_end_matches("[]")),
         Scalar::Other => text(&field.type_name),
     };
+    if let Some(length) = field.max_length() {
+        schema["maxLength"] = length.into();
+    }
     if field.value_type.is_array {
         schema = json!({ "type": "array", "items": schema });
     }

@@ -201,6 +201,14 @@ impl Collection {
     }
 }
 
+impl Field {
+    /// The `n` of a `varchar(n)` or a `char(n)`.
+    pub fn max_length(&self) -> Option<usize> {
+        let (_, rest) = self.type_name.strip_prefix("character")?.split_once('(')?;
+        rest.split_once(')')?.0.parse().ok()
+    }
+}
+
 /// Finds a field by its name, or else by its column's.
 pub(crate) fn find_field<'c>(
     mut fields: impl Iterator<Item = &'c Field> + Clone,

@@ -252,7 +252,7 @@ impl Connection {
                 return Ok(message);
             }
             if self.incoming.capacity() - self.incoming.len() < BUFFER_BYTES / 4 {
-                self.incoming.reserve(BUFFER_BYTES);
+                self.incoming.reserve(BUFFER_BYTES / 2);
             }
             if self.stream.read_buf(&mut self.incoming).await? == 0 {
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed it"));

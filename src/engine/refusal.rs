@@ -47,7 +47,10 @@ pub(super) fn explain(raised: &Raised, collection: &Collection, statement: &Stat
             }
         }
         SqlState::UNIQUE_VIOLATION => as_raised(" Use another value, or update the row that has this one."),
-        SqlState::FOREIGN_KEY_VIOLATION => as_raised(" A row must exist before others point at it, and for as long as they do."),
+        SqlState::FOREIGN_KEY_VIOLATION if statement.text().starts_with("DELETE") => {
+            as_raised(" Delete or unlink the rows that point at this one first.")
+        }
+        SqlState::FOREIGN_KEY_VIOLATION => as_raised(" Each foreign key must name a row that exists."),
         SqlState::T_R_DEADLOCK_DETECTED | SqlState::T_R_SERIALIZATION_FAILURE => as_raised(" Nothing changed; try again."),
         ref state if state.code().starts_with("22") && routine != "exec_stmt_raise" => bad_data(raised, statement),
         _ => as_raised(""),

@@ -177,7 +177,7 @@ fn parse(line: &[u8]) -> Option<Result<ClientJsonRpcMessage, Box<ServerJsonRpcMe
 }
 
 fn to_line(message: &ServerJsonRpcMessage) -> io::Result<Vec<u8>> {
-    let mut line = Vec::with_capacity(1024);
+    let mut line = Vec::with_capacity(8 << 10);
     serde_json::to_writer(&mut line, message)?;
     line.push(b'\n');
     Ok(line)

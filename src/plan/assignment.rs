@@ -40,7 +40,7 @@ pub(super) fn for_create(table: Table<'_>, field: &Field, value: &Value) -> Resu
     if means_null(field, value) {
         return Ok(Expr::null());
     }
-    Ok(parameter(operand.encode(value, Code::ValidationInvalidValue)?))
+    Ok(parameter(encode(&operand, value)?))
 }
 
 pub(super) fn for_update(table: Table<'_>, field: &Field, value: &Value) -> Result<Change> {
@@ -104,6 +104,18 @@ fn operation<'v>(operand: &Operand<'_>, value: &'v Value) -> Result<Option<(&'v 
     }
 }
 
+fn encode(operand: &Operand<'_>, value: &Value) -> Result<String> {
+    // Postgres would refuse it too, but without naming the column.
+    if let (Some(max), Some(text)) = (operand.field.max_length(), value.as_str())
+        && operand.value_type.is_text()
+        && text.trim_end_matches(' ').chars().count() > max
+    {
+        return Err(operand
+            .refuse(Code::ValidationInvalidValue, &format!("takes at most {max} characters.")));
+    }
+    operand.encode(value, Code::ValidationInvalidValue)
+}
+
 /// A form sends an empty link as an empty string.
 fn means_null(field: &Field, value: &Value) -> bool {
     value.is_null() || field.is_foreign_key && value == ""
@@ -125,7 +137,7 @@ fn replacement(table: Table<'_>, field: &Field, value: &Value) -> Result<Expr> {
         });
     }
 
-    let text = operand.encode(value, Code::ValidationInvalidValue)?;
+    let text = encode(&operand, value)?;
     let has_lookalikes = match scalar {
         // A string keeps its trailing zeros, so it means them.
         Scalar::Decimal => !value.is_string(),

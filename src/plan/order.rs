@@ -59,11 +59,15 @@ fn resolve<'c>(table: Table<'c>, sort: &Sort) -> Result<SortKey<'c>> {
         return Ok(SortKey { expr, field: None, ordering: *ordering });
     }
     if let Some((relation, field)) = table.split_relation(subject) {
+        let example = match field {
+            None if relation.is_to_many() => format!("count({subject})"),
+            None => format!("min({subject}.field)"),
+            Some(_) => format!("min({subject})"),
+        };
         return Err(Code::OrderByFieldNotSortable.because(format!(
-            "{} reaches into a relation. Sort by an aggregate of it: \"count({1})\" or \"min({1}.{2})\".",
+            "{} reaches into a relation. Sort by an aggregate of it, such as {}.",
             quoted(subject),
-            relation.name,
-            field.unwrap_or("field"),
+            quoted(&example)
         )));
     }
     let mut error = table.collection.unknown_field(Code::UnknownOrderByField, subject);

@@ -180,8 +180,8 @@ impl Parser {
                     return Err(Operator::unknown(word));
                 }
                 (None, [_, _]) if word == "between" => return Err(Operator::unknown(word)),
-                // `["in", "out", "both"]` is a list of values, but `[">", 1, 2]` is a mistake.
-                (Some(_), _) if !word.chars().all(char::is_alphabetic) => {
+                // `["in", "out", "both"]` is a list of values, but `[">", 1, 2]` and `["like"]` are mistakes.
+                (Some(_), _) if operands.is_empty() || !word.chars().all(char::is_alphabetic) => {
                     return Err(malformed(name, "needs exactly one value after its operator"));
                 }
                 _ => {}

@@ -234,8 +234,8 @@ impl fmt::Display for SetupReport {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let outcome = match (self.statements.len(), self.is_dry_run) {
             (0, _) => "Nothing to do: the database is set up.".to_owned(),
-            (count, true) => format!("Set-up would run the {count} statements above."),
-            (count, false) => format!("Set up the database, in {count} statements."),
+            (count, true) => format!("Nothing was run. Statements above: {count}."),
+            (count, false) => format!("The database is set up. Statements run: {count}."),
         };
         let admins = self
             .admin_role

@@ -62,7 +62,17 @@ impl Arguments {
             given.keys().find(|name| declared.clone().all(|argument| argument.name != *name))
         {
             let listed = declared.filter(|argument| !matches!(argument.kind, Kind::Unlisted));
-            let advice = suggest(stray, listed.map(|argument| argument.name));
+            // The commonest wrong guesses are nothing like the right names.
+            let meant = match stray.as_str() {
+                "filter" | "filters" => "where",
+                "sort" | "order" => "orderBy",
+                "table" => "collection",
+                "select" | "columns" => "fields",
+                "cursor" => "after",
+                "values" => "data",
+                other => other,
+            };
+            let advice = suggest(meant, listed.map(|argument| argument.name));
             return Err(Code::BadRequest.because(format!(
                 "{} has no argument {}. {advice}",
                 tool.name,

@@ -19,7 +19,7 @@ const ID: Argument = required("id", Kind::Text, "The key. Join a composite key's
 const WHERE: Argument = optional(
     "where",
     Kind::Object,
-    "{field: value}, {field: [op, value]} or {field: [[op, value], ...]}, all ANDed. Ops: == != < <= > >= in \
+    "{field: value or null}, {field: [op, value]} or {field: [[op, value], ...]}, all ANDed. Ops: == != < <= > >= in \
      not-in like ilike not-like not-ilike is-null is-not-null array-contains array-contains-any \
      array-contains-all array-contained-by. A field can be a JSON path (meta->a->>b) or relation.field.",
 );
@@ -76,7 +76,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             optional(
                 "orderBy",
                 Kind::Text,
-                "\"field\", \"field:desc\", or a JSON list of them. Default: key, descending.",
+                "\"field\", \"field:desc\", \"field:desc:last\" (NULLs), \"count(relation)\", or a JSON list of them. Default: key, descending.",
             ),
             optional("limit", Kind::Integer, "1 to 1000. Default: 50, or fewer if rows are large."),
             optional("offset", Kind::Integer, "Rows to skip."),

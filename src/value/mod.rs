@@ -49,6 +49,7 @@ pub(crate) enum Scalar {
 
 impl Scalar {
     /// The built-in types whose binary form we read ourselves.
+    #[inline]
     pub fn built_in(oid: u32) -> Option<Self> {
         Some(match Type::from_oid(oid)? {
             Type::BOOL => Self::Bool,

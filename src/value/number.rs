@@ -48,7 +48,8 @@ impl Decimal {
 
 /// Whether a client that reads this number into a double, and prints it again, keeps its value.
 pub(super) fn survives_double(number: &str) -> bool {
-    if number.len() <= f64::DIGITS as usize && !number.contains(['e', 'E']) {
+    // Short, and with no letter for an exponent.
+    if number.len() <= f64::DIGITS as usize && number.bytes().all(|byte| byte <= b'9') {
         return true;
     }
     let through_double = number.parse::<f64>().ok().and_then(|d| Decimal::parse(&format!("{d:e}")));

@@ -50,7 +50,7 @@ fn write_scalar(out: &mut Vec<u8>, scalar: &Scalar, mut bytes: &[u8]) -> Result 
         Scalar::Float if bytes.len() == size_of::<f32>() => write_float(out, bytes.try_get_f32()?)?,
         Scalar::Float => write_float(out, bytes.try_get_f64()?)?,
         Scalar::Decimal => write_decimal(out, bytes)?,
-        Scalar::Text | Scalar::Enum(_) | Scalar::Other => serialize(out, utf8(bytes)?)?,
+        Scalar::Text | Scalar::Enum(_) | Scalar::Other => write_text(out, bytes)?,
         Scalar::Json | Scalar::JsonText => json_text::write_compact(out, json_of(scalar, bytes)?),
         Scalar::Bytes => in_quotes(out, |out| out.extend(BASE64_STANDARD.encode(bytes).bytes())),
         Scalar::Uuid => {
@@ -68,6 +68,16 @@ fn write_scalar(out: &mut Vec<u8>, scalar: &Scalar, mut bytes: &[u8]) -> Result 
             in_quotes(out, |out| time::write_timestamp(out, micros, zone));
         }
     }
+    Ok(())
+}
+
+fn write_text(out: &mut Vec<u8>, text: &[u8]) -> Result {
+    // With no early exit this is vectorised, and most text needs no escape.
+    let needs_escape = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
+    if text.iter().fold(false, |found, byte| found | needs_escape(byte)) {
+        return serialize(out, utf8(text)?);
+    }
+    in_quotes(out, |out| out.extend_from_slice(text));
     Ok(())
 }
 

@@ -26,13 +26,14 @@ pub(super) fn write_timestamp(out: &mut Vec<u8>, micros: i64, zone: &[u8]) {
             let era = write_day(out, micros.div_euclid(MICROS_PER_DAY));
             let of_day = micros.rem_euclid(MICROS_PER_DAY);
             let (seconds, fraction) = (of_day / 1_000_000, of_day % 1_000_000);
-            write_part(out, b"T", seconds / 3600, 2);
-            write_part(out, b":", seconds / 60 % 60, 2);
-            write_part(out, b":", seconds % 60, 2);
+            let mut clock = *b"T00:00:00.000000";
+            fill(&mut clock[1..3], seconds / 3600);
+            fill(&mut clock[4..6], seconds / 60 % 60);
+            fill(&mut clock[7..9], seconds % 60);
+            fill(&mut clock[10..], fraction);
+            out.extend_from_slice(&clock);
             if fraction % 1000 == 0 {
-                write_part(out, b".", fraction / 1000, 3);
-            } else {
-                write_part(out, b".", fraction, 6);
+                out.truncate(out.len() - "000".len());
             }
             out.extend_from_slice(zone);
             out.extend_from_slice(era);
@@ -51,19 +52,26 @@ fn write_day(out: &mut Vec<u8>, days: i64) -> &'static [u8] {
     let month = (months_since_march + 2) % 12 + 1;
     let year = 2000 + cycle * 400 + year_of_cycle + i64::from(month <= 2);
 
-    write_part(out, b"", if year > 0 { year } else { 1 - year }, 4);
-    write_part(out, b"-", month, 2);
-    write_part(out, b"-", of_year - (153 * months_since_march + 2) / 5 + 1, 2);
+    let year_of_era = if year > 0 { year } else { 1 - year };
+    if year_of_era > 9999 {
+        out.extend_from_slice(itoa::Buffer::new().format(year_of_era / 10_000).as_bytes());
+    }
+    let mut day = *b"0000-00-00";
+    fill(&mut day[..4], year_of_era);
+    fill(&mut day[5..7], month);
+    fill(&mut day[8..], of_year - (153 * months_since_march + 2) / 5 + 1);
+    out.extend_from_slice(&day);
     if year > 0 { b"" } else { b" BC" }
 }
 
+/// Puts in as many of a number's last digits as there are places.
 #[inline]
-fn write_part(out: &mut Vec<u8>, separator: &[u8], number: i64, width: usize) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number);
-    out.extend_from_slice(separator);
-    out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
-    out.extend_from_slice(digits.as_bytes());
+fn fill(places: &mut [u8], number: i64) {
+    let mut rest = number.unsigned_abs();
+    for place in places.iter_mut().rev() {
+        *place = b'0' + (rest % 10) as u8;
+        rest /= 10;
+    }
 }
 
 /// Turns a caller's date or time into text that Postgres reads the same way under any settings.

@@ -186,6 +186,7 @@ async fn a_filter_that_is_not_understood_is_refused_with_the_way_forward() {
         (json!({"title": ["ILIKE", "a%"]}), "UNKNOWN_FILTER_OPERATOR", "Did you mean \"ilike\"?"),
         (json!({"pages": ["between", 1, 2]}), "UNKNOWN_FILTER_OPERATOR", "low"),
         (json!({"pages": {"$gt": 1}}), "INVALID_WHERE", "[operator, value]"),
+        (json!({"title": ["like"]}), "INVALID_WHERE", "exactly one value"),
         (json!({"pages": [">", 1, 2]}), "INVALID_WHERE", "exactly one value"),
         (json!({"pages": ["gt.1", 5]}), "INVALID_WHERE", "mixes"),
         (json!([1]), "INVALID_WHERE", "takes an object"),
@@ -212,7 +213,7 @@ async fn a_filter_that_is_not_understood_is_refused_with_the_way_forward() {
     );
     assert_mentions(
         &agent.list_refused("books", json!({"filter": {}}), "BAD_REQUEST").await,
-        &["filter", "where"],
+        &["Did you mean \"where\"?"],
     );
 }
 

@@ -23,11 +23,11 @@ async fn each_kind_of_relation_is_embedded() {
     assert_eq!(
         agent.describe("books").await["relations"],
         json!([
-            {"name": "bookTopics", "kind": "hasMany", "target": "book_topics"},
+            {"name": "bookTopics", "kind": "hasMany", "target": "book_topics", "on": {"id": "bookId"}},
             {"name": "topics", "kind": "manyToMany", "target": "topics"},
-            {"name": "shelf", "kind": "belongsTo", "target": "shelves"},
-            {"name": "covers", "kind": "hasOne", "target": "covers"},
-            {"name": "reviews", "kind": "hasMany", "target": "reviews"},
+            {"name": "shelf", "kind": "belongsTo", "target": "shelves", "on": {"shelfId": "id"}},
+            {"name": "covers", "kind": "hasOne", "target": "covers", "on": {"id": "bookId"}},
+            {"name": "reviews", "kind": "hasMany", "target": "reviews", "on": {"id": "bookId"}},
         ])
     );
 }

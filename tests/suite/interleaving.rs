@@ -27,8 +27,9 @@ fn query(parameters: &Value) -> Query {
 async fn act(engine: &Engine, number: u64, steps: usize) -> usize {
     let uid = format!("user{number}");
     // Admins run as another role, so the connection changes role too.
-    let session = engine
-        .session(Caller::user(&uid).with_roles(number.is_multiple_of(4).then_some("admin")).unwrap());
+    let session = engine.session(
+        Caller::user(&uid).with_roles(number.is_multiple_of(4).then_some("admin")).unwrap(),
+    );
     let (mut random, everything) =
         (fastrand::Rng::with_seed(number), query(&json!({"limit": 1000})));
     let mut checked = 0;

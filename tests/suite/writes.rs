@@ -86,7 +86,11 @@ async fn a_refused_write_names_the_cause_and_changes_nothing() {
         (json!({"title": null}), "PG_23502", "Give \"title\" a value"),
         (json!({"pages": -1}), "PG_23514", "books_pages_check"),
         (json!({"shelfId": 9}), "PG_23503", "books_shelf_id_fkey"),
-        (json!({"blurb": "x".repeat(41)}), "PG_22001", "varying(40)"),
+        (
+            json!({"blurb": "x".repeat(41)}),
+            "VALIDATION_INVALID_VALUE",
+            "\"blurb\" takes at most 40",
+        ),
         (json!({"price": 1e9}), "PG_22003", "overflow"),
     ] {
         let refusal = agent.update("books", 1, data.clone()).await.unwrap_err();
