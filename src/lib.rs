@@ -14,6 +14,7 @@ mod engine;
 mod error;
 pub mod harness;
 mod introspect;
+mod json;
 mod limits;
 pub mod mcp;
 mod plan;

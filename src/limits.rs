@@ -13,6 +13,9 @@ pub const PAGE_ROWS: u64 = 1000;
 pub const DEFAULT_PAGE_BYTES: usize = 80_000;
 /// Bytes of rows in any reply.
 pub const REPLY_BYTES: usize = 8 << 20;
+/// Bytes of one row as Postgres sends it, which can be three times its JSON. A larger one is not
+/// even taken in.
+pub const ROW_BYTES: usize = 4 * REPLY_BYTES;
 
 /// Conditions in one filter.
 pub const CONDITIONS: usize = 1000;

@@ -14,6 +14,8 @@ use crate::introspect::Exposure;
 use crate::tools::Gate;
 
 const MANIFEST: &str = "rebase.json";
+const COLLECTION_DIRECTORIES: [&str; 3] =
+    ["config/collections", "app/config/collections", "collections"];
 /// An earlier one wins.
 const ENV_FILES: [&str; 2] = [".env", "app/.env"];
 
@@ -57,6 +59,7 @@ impl Project {
         request_role: Option<String>,
     ) -> Result<(Engine, Gate)> {
         self.refuse_unusable_credentials()?;
+        self.refuse_collection_files()?;
         let given = |value: Option<String>, origin| value.map(|value| Setting { value, origin });
         let url = given(database_url, "--database-url").or(self.setting("DATABASE_URL")?);
         let (source, mut gate) = match url {
@@ -135,6 +138,18 @@ impl Project {
             );
         }
         Ok(())
+    }
+
+    /// Such files can hide fields and filter rows, which serving the bare tables would undo.
+    fn refuse_collection_files(&self) -> Result<()> {
+        let found = COLLECTION_DIRECTORIES.iter().find(|path| self.directory.join(path).is_dir());
+        match found.filter(|_| self.directory.join(MANIFEST).is_file()) {
+            Some(path) => bail!(
+                "This project defines collections in {path}, which this release cannot load. To serve \
+                 its tables without their field rules and callbacks, start outside the project with DATABASE_URL set"
+            ),
+            None => Ok(()),
+        }
     }
 
     fn setting(&self, name: &str) -> Result<Option<Setting>> {

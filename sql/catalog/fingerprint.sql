@@ -9,6 +9,8 @@ WITH relations AS (
   UNION ALL SELECT concat(oid, ':', xmin) FROM pg_constraint WHERE oid >= 16384
   UNION ALL SELECT concat(oid, ':', xmin) FROM pg_rewrite WHERE oid >= 16384
   UNION ALL SELECT concat(oid, ':', xmin) FROM pg_policy
+  UNION ALL SELECT concat(oid, ':', xmin) FROM pg_trigger WHERE NOT tgisinternal
+  UNION ALL SELECT concat(inhrelid, ':', xmin) FROM pg_inherits
   UNION ALL SELECT concat(oid, ':', xmin) FROM pg_enum
   UNION ALL SELECT concat(oid, ':', xmin) FROM pg_namespace
   UNION ALL SELECT concat(oid, ':', xmin) FROM pg_proc WHERE oid >= 16384

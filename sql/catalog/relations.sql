@@ -23,6 +23,23 @@ WITH RECURSIVE role AS (
   JOIN pg_rewrite r ON r.ev_class = v.oid AND r.ev_type = '1'
   JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
     AND d.refclassid = 'pg_class'::regclass
+), may_read_tables AS (
+  -- What a view reads through a function cannot be followed, so only the plainly harmless pass:
+  -- an immutable function, an extension's scalar one, or SQL with no table and no further call.
+  SELECT f.oid
+  FROM pg_proc f
+  JOIN pg_language l ON l.oid = f.prolang
+  CROSS JOIN coalesce(pg_get_function_sqlbody(f.oid), f.prosrc) AS body
+  WHERE f.oid IN (SELECT refobjid FROM pg_depend WHERE classid = 'pg_rewrite'::regclass)
+    AND (f.prosecdef OR NOT (
+      f.provolatile = 'i'
+      OR l.lanname IN ('c', 'internal') AND NOT f.proretset
+      OR l.lanname = 'sql' AND body !~* '\m(from|table)\M' AND NOT EXISTS (
+        SELECT FROM pg_proc called
+        WHERE called.oid >= 16384 AND called.pronamespace::regnamespace::text <> 'rebase'
+          AND strpos(lower(body), lower(called.proname)) > 0
+      )
+    ))
 ), sources AS (
   SELECT reads.root, json_agg(json_build_object(
     'oid', c.oid::bigint,
@@ -36,7 +53,13 @@ WITH RECURSIVE role AS (
       WHEN c.relkind = 'v' THEN CASE WHEN NOT EXISTS (
         SELECT FROM pg_options_to_table(c.reloptions)
         WHERE CASE option_name WHEN 'security_invoker' THEN option_value::boolean END
-      ) THEN 'owner_rights' END
+      ) THEN 'owner_rights'
+      WHEN EXISTS (
+        SELECT FROM pg_rewrite r
+        JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+        JOIN may_read_tables f ON d.refclassid = 'pg_proc'::regclass AND f.oid = d.refobjid
+        WHERE r.ev_class = c.oid
+      ) THEN 'opaque_function' END
       WHEN NOT c.relrowsecurity THEN 'rls_off'
       WHEN NOT c.relforcerowsecurity AND pg_has_role(role.oid, c.relowner, 'USAGE') THEN 'owned_by_role'
     END
@@ -62,6 +85,11 @@ SELECT coalesce(json_agg(json_build_object(
     false
   ),
   'last_column', c.relnatts,
+  'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+  'intercepts_deletes', EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '4') OR EXISTS (
+    -- The bits of ROW, BEFORE and DELETE.
+    SELECT FROM pg_trigger WHERE tgtype & 11 = 11 AND c.oid IN (tgrelid, pg_partition_root(tgrelid))
+  ),
   'columns', (
     SELECT coalesce(json_agg(json_build_object(
       'number', a.attnum,

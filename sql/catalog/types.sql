@@ -20,6 +20,10 @@ SELECT coalesce(json_object_agg(t.oid::bigint, json_build_object(
     SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder
   )) END,
   'is_composite', t.typtype = 'c',
+  'operator_schema', (
+    SELECT min(n.nspname::text) FROM pg_operator o JOIN pg_namespace n ON n.oid = o.oprnamespace
+    WHERE o.oprname = '=' AND o.oprleft = t.oid AND o.oprright = t.oid AND o.oid >= 16384
+  ),
   'is_string', t.typcategory = 'S'
 )), '{}')
 FROM used

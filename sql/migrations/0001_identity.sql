@@ -19,24 +19,36 @@ RETURN coalesce(nullif(current_setting('app.jwt', true), ''), '{}')::jsonb;
 CREATE OR REPLACE FUNCTION rebase.is_anonymous() RETURNS boolean LANGUAGE sql STABLE PARALLEL SAFE
 RETURN coalesce(nullif(current_setting('app.is_anonymous', true), '')::boolean, false);
 
--- A number that a double would spoil is read as a string. This returns `sent`, with each such
--- string a number again wherever `stored` has that number in the same place.
-CREATE OR REPLACE FUNCTION rebase.restore_numbers(stored jsonb, sent jsonb) RETURNS jsonb
-LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+-- A number that a double would spoil is read as a string. This returns `sent`, with such a string
+-- a number again if `stored` has that number in the same place, or `whole` has it only as a number.
+CREATE OR REPLACE FUNCTION rebase.restore_numbers(stored jsonb, sent jsonb, whole jsonb DEFAULT NULL)
+RETURNS jsonb LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  RETURN CASE jsonb_typeof(stored) || ' ' || jsonb_typeof(sent)
-    WHEN 'number string' THEN
-      CASE WHEN stored #>> '{}' = sent #>> '{}' THEN stored ELSE sent END
-    WHEN 'object object' THEN (
-      SELECT coalesce(jsonb_object_agg(key, rebase.restore_numbers(stored -> key, value)), '{}')
+  whole := coalesce(whole, stored);
+  IF jsonb_typeof(sent) = 'object' THEN
+    RETURN (
+      SELECT coalesce(jsonb_object_agg(key, rebase.restore_numbers(stored -> key, value, whole)), '{}')
       FROM jsonb_each(sent)
-    )
-    WHEN 'array array' THEN (
-      SELECT coalesce(jsonb_agg(rebase.restore_numbers(stored -> (place::int - 1), item) ORDER BY place), '[]')
+    );
+  ELSIF jsonb_typeof(sent) = 'array' THEN
+    RETURN (
+      SELECT coalesce(jsonb_agg(rebase.restore_numbers(stored -> (place::int - 1), item, whole) ORDER BY place), '[]')
       FROM jsonb_array_elements(sent) WITH ORDINALITY AS items(item, place)
-    )
-    ELSE sent
-  END;
+    );
+  ELSIF jsonb_typeof(sent) <> 'string' OR sent #>> '{}' !~ '^-?[0-9]+(\.[0-9]+)?$'
+    OR length(sent #>> '{}') < 16
+  THEN
+    RETURN sent;
+  ELSIF stored #>> '{}' = sent #>> '{}' THEN
+    RETURN stored;
+  END IF;
+  RETURN (
+    SELECT CASE WHEN bool_and(jsonb_typeof(twin) = 'number') THEN to_jsonb((sent #>> '{}')::numeric) ELSE sent END
+    FROM jsonb_path_query(
+      whole, 'strict $.** ? (@ == $text || @ == $number)',
+      jsonb_build_object('text', sent, 'number', (sent #>> '{}')::numeric)
+    ) AS twin
+  );
 END $$;
 
 GRANT EXECUTE ON FUNCTION

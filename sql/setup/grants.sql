@@ -1,14 +1,18 @@
 -- The grants that the role $1 lacks in order to use the tables and views $2: on those themselves,
 -- and on whatever their policies, defaults, checks and triggers reach with the caller's rights.
+-- $3 lists the partial grants that an earlier set-up made.
 WITH RECURSIVE grantee AS (
   -- A role that does not exist yet will start with what everybody has.
-  SELECT coalesce((SELECT rolname FROM pg_roles WHERE rolname = $1), 'public') AS name
+  SELECT coalesce(min(rolname::text), 'public') AS name, min(oid) AS role
+  FROM pg_roles WHERE rolname = $1::text
 ), relations AS MATERIALIZED (
-  SELECT c.oid, c.relname, c.relkind, c.relnamespace, n.nspname
+  SELECT c.oid, c.relname, c.relkind, c.relnamespace, c.relacl, n.nspname
   FROM pg_class c
   JOIN pg_namespace n ON n.oid = c.relnamespace
   WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
     AND c.relpersistence <> 't' AND n.nspname <> 'rebase'
+), login_path AS MATERIALIZED (
+  SELECT reset_val FROM pg_settings WHERE name = 'search_path'
 ), needs(oid, privilege) AS (
   -- RUN is for a trigger's function, which needs no grant itself.
   SELECT oid, privilege
@@ -45,27 +49,47 @@ WITH RECURSIVE grantee AS (
     WHERE d.refclassid = 'pg_proc'::regclass OR part.reads_as_caller AND c.oid <> needs.oid
     UNION ALL
     SELECT tgfoid, 'RUN' FROM pg_trigger
-    WHERE tgrelid = needs.oid AND NOT tgisinternal AND needs.privilege IN ('INSERT', 'UPDATE', 'DELETE')
+    WHERE needs.privilege IN ('INSERT', 'UPDATE', 'DELETE') AND NOT tgisinternal
+      AND (tgrelid = needs.oid OR tgrelid IN (
+        SELECT relid FROM pg_class c, pg_partition_tree(c.oid) WHERE c.oid = needs.oid AND c.relkind = 'p'
+      ))
     UNION ALL
     -- Postgres records nothing about a function's body, so that is read for names.
     SELECT named.oid, named.privilege
     FROM (
-      SELECT coalesce(pg_get_function_sqlbody(oid), prosrc) AS text
+      SELECT
+        regexp_replace(
+          coalesce(pg_get_function_sqlbody(oid), prosrc), '--[^\n]*|/\*([^*]|\*+[^*/])*\*+/', ' ', 'g'
+        ) AS text,
+        regexp_split_to_array(replace(coalesce(
+          (SELECT option_value FROM pg_options_to_table(proconfig) WHERE option_name = 'search_path'),
+          (SELECT reset_val FROM login_path)
+        ), '"', ''), '\s*,\s*') AS path
       FROM pg_proc
       WHERE oid = needs.oid AND oid >= 16384 AND NOT prosecdef AND needs.privilege IN ('EXECUTE', 'RUN')
     ) AS body, LATERAL (
       SELECT f.oid, 'EXECUTE'
-      FROM regexp_matches(body.text, '(\w+)\s*\(', 'g') AS call(name)
-      JOIN pg_proc f ON f.proname = lower(call.name[1])::name AND f.oid >= 16384
+      FROM regexp_matches(body.text, '(?:(\w+)\.)?(\w+)\s*\(', 'g') AS call(part)
+      JOIN pg_proc f ON f.proname = lower(call.part[2])::name AND f.oid >= 16384
+      JOIN pg_namespace n ON n.oid = f.pronamespace
+        AND coalesce(n.nspname = lower(call.part[1]), n.nspname = ANY (body.path))
       UNION ALL
       SELECT r.oid, privilege
+      -- A verb, and the list of tables with their aliases that follows it.
       FROM regexp_matches(
         body.text,
-        $$\m(insert\s+into\s|update\s|delete\s+from\s|from\s|join\s|nextval\s*\(\s*')[\s(]*(?:only\s+)?(?:("[^"]+"|\w+)\.)?("[^"]+"|\w+)$$,
+        $$\m(insert\s+into\s|update\s|delete\s+from\s|from\s|join\s|using\s|nextval\s*\(\s*')[\s(]*(?:only\s+)?$$
+          || $$((?:(?:"[^"]+"|[\w.])+(?:\s+(?:as\s+)?(?!into\M)\w+)?\s*,\s*)*(?:"[^"]+"|[\w.])+)$$,
         'gi'
       ) AS found(part)
-      JOIN relations r ON lower(r.relname) = lower(btrim(found.part[3], '"'))
-        AND lower(r.nspname) = lower(coalesce(btrim(found.part[2], '"'), r.nspname))
+      CROSS JOIN regexp_matches(found.part[2], '(?:^|,)\s*(?:("[^"]+"|\w+)\.)?("[^"]+"|\w+)', 'g') AS item(name)
+      CROSS JOIN LATERAL (
+        SELECT oid, relkind FROM relations
+        WHERE relname = CASE WHEN item.name[2] ~ '^"' THEN btrim(item.name[2], '"') ELSE lower(item.name[2]) END
+          AND coalesce(lower(nspname) = lower(btrim(item.name[1], '"')), nspname = ANY (body.path))
+        ORDER BY array_position(body.path, nspname::text)
+        LIMIT 1
+      ) AS r
       CROSS JOIN unnest(CASE
         WHEN r.relkind = 'S' THEN ARRAY['USAGE']
         WHEN found.part[1] ~* '^insert' THEN ARRAY[
@@ -83,36 +107,49 @@ WITH RECURSIVE grantee AS (
 ), schemas AS (
   SELECT relnamespace AS oid FROM relations JOIN needs USING (oid)
   UNION SELECT pronamespace FROM pg_proc JOIN needs USING (oid) WHERE privilege = 'EXECUTE'
-  -- Filters on some types have to name them.
-  UNION SELECT t.typnamespace FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-    WHERE a.attrelid = ANY ($2::oid[]) AND t.typtype IN ('c', 'd')
-), missing(rank, object, privilege, is_allowed) AS (
-  SELECT 1, 'SCHEMA ' || oid::regnamespace, 'USAGE', has_schema_privilege(oid, 'USAGE WITH GRANT OPTION')
+  -- Filters on some types have to name them, or their operators.
+  UNION SELECT typnamespace FROM pg_type WHERE typtype IN ('b', 'c', 'd') AND typcategory <> 'A' AND oid IN (
+    SELECT unnest(ARRAY[t.oid, t.typbasetype]) FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+    WHERE a.attrelid = ANY ($2::oid[])
+  )
+), missing(rank, kind, object, privilege, is_allowed, is_chosen, is_supporting) AS (
+  SELECT 1, 'SCHEMA', oid::regnamespace::text, 'USAGE',
+    has_schema_privilege(oid, 'USAGE WITH GRANT OPTION'), false, false
   FROM schemas, grantee
   WHERE NOT has_schema_privilege(grantee.name, oid, 'USAGE')
   UNION ALL
-  SELECT 2, 'TABLE ' || r.oid::regclass, privilege, has_table_privilege(r.oid, privilege || ' WITH GRANT OPTION')
+  SELECT 2, 'TABLE', r.oid::regclass::text, privilege,
+    has_table_privilege(r.oid, privilege || ' WITH GRANT OPTION'),
+    -- Somebody granted only some columns, or took some privileges away again.
+    EXISTS (
+      SELECT FROM pg_attribute a, aclexplode(a.attacl) AS held WHERE a.attrelid = r.oid AND held.grantee = role
+    ) OR concat($1::text, ' ', r.oid::regclass) <> ALL ($3::text[]) AND EXISTS (
+      SELECT FROM aclexplode(r.relacl) AS held WHERE held.grantee = role
+    ),
+    r.oid <> ALL ($2::oid[])
   FROM needs JOIN relations r USING (oid), grantee
   WHERE CASE WHEN r.relkind <> 'S' AND privilege IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE') THEN
     NOT has_table_privilege(grantee.name, r.oid, privilege)
-    -- Somebody chose columns for this role. A grant on the table would undo that.
-    AND NOT CASE WHEN privilege <> 'DELETE' THEN has_any_column_privilege(grantee.name, r.oid, privilege) ELSE false END
   END
   UNION ALL
-  SELECT 3, 'SEQUENCE ' || r.oid::regclass, 'USAGE', has_sequence_privilege(r.oid, 'USAGE WITH GRANT OPTION')
+  SELECT 3, 'SEQUENCE', r.oid::regclass::text, 'USAGE',
+    has_sequence_privilege(r.oid, 'USAGE WITH GRANT OPTION'), false, false
   FROM needs JOIN relations r USING (oid), grantee
   WHERE CASE WHEN r.relkind = 'S' THEN NOT has_sequence_privilege(grantee.name, r.oid, 'USAGE') END
   UNION ALL
-  SELECT 4, 'ROUTINE ' || oid::regprocedure, 'EXECUTE', has_function_privilege(oid, 'EXECUTE WITH GRANT OPTION')
+  SELECT 4, 'ROUTINE', oid::regprocedure::text, 'EXECUTE',
+    has_function_privilege(oid, 'EXECUTE WITH GRANT OPTION'), false, false
   FROM needs, grantee
   WHERE CASE WHEN privilege = 'EXECUTE' THEN NOT has_function_privilege(grantee.name, oid, 'EXECUTE') END
-), statements AS (
-  SELECT rank, object, is_allowed,
-    format('GRANT %s ON %s TO %I', string_agg(DISTINCT privilege, ', '), object, $1) AS statement
+), grants AS (
+  SELECT rank, object, json_build_object(
+    'statement', format('GRANT %s ON %s %s TO %I', string_agg(DISTINCT privilege, ', '), kind, object, $1),
+    'holder', concat($1::text, ' ', object),
+    'object', object,
+    'verdict', CASE WHEN is_chosen THEN 'chosen_by_hand' WHEN is_allowed THEN 'grant' ELSE 'not_owner' END,
+    'is_supporting', is_supporting
+  ) AS entry
   FROM missing
-  GROUP BY rank, object, is_allowed
+  GROUP BY rank, kind, object, is_allowed, is_chosen, is_supporting
 )
-SELECT coalesce(json_agg(
-  json_build_object('statement', statement, 'is_allowed', is_allowed) ORDER BY rank, object
-), '[]')
-FROM statements
+SELECT coalesce(json_agg(entry ORDER BY rank, object), '[]') FROM grants

@@ -29,6 +29,8 @@ pub(crate) struct Collection {
     pub table: String,
     pub description: Option<String>,
     pub is_view: bool,
+    /// Whether a trigger or a rule may do something else in place of a delete.
+    pub intercepts_deletes: bool,
     pub fields: Vec<Field>,
     /// Positions in `fields`. Empty if rows have no key.
     pub key: Vec<usize>,
@@ -67,6 +69,8 @@ pub(crate) struct Field {
     pub read_as: ReadAs,
     /// A type to cast to, if the column's own cannot be compared with a parameter.
     pub compare_as: Option<String>,
+    /// The quoted schema of the type's operators, which the search path may not reach.
+    pub operator_schema: Option<String>,
     pub description: Option<String>,
     pub is_nullable: bool,
     pub has_default: bool,

@@ -10,11 +10,11 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use futures_util::FutureExt;
 use lru::LruCache;
 use postgres_protocol::IsNull;
-use postgres_protocol::message::backend::Message;
+use postgres_protocol::message::backend::{DATA_ROW_TAG, DataRowBody, Header, Message};
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::fallible_iterator::FallibleIterator;
@@ -34,6 +34,8 @@ const BINARY: i16 = 1;
 pub(super) struct Connection {
     stream: Box<dyn Stream>,
     incoming: BytesMut,
+    /// What is still to come of a row that is over the limit.
+    unwanted_bytes: usize,
     outgoing: BytesMut,
     /// By text. Behind a pooler there is none, and every statement is unnamed.
     prepared: Option<LruCache<String, Prepared>>,
@@ -69,6 +71,12 @@ pub(super) enum Fault {
     },
 }
 
+enum Received {
+    /// With no body if it is over the limit.
+    Row(Option<DataRowBody>),
+    Other(Message),
+}
+
 /// A step that is under way.
 struct Sent {
     name: Option<u64>,
@@ -82,6 +90,7 @@ impl Connection {
         Ok(Self {
             stream: login.stream.await.map_err(io::Error::other)?,
             incoming: BytesMut::with_capacity(BUFFER_BYTES),
+            unwanted_bytes: 0,
             outgoing: BytesMut::new(),
             prepared: (!login.is_pooled).then(|| LruCache::new(CACHE_SIZE)),
             retired: Vec::new(),
@@ -123,12 +132,20 @@ impl Connection {
         let mut sent = self.send(&steps).await.map_err(lost)?;
         let (mut completed, mut row_count, mut raised) = (0, 0, None);
         while !self.is_idle {
-            match (self.receive().await.map_err(lost)?, sent.get_mut(completed)) {
-                (Message::DataRow(body), Some(Sent { result_types: Some(types), .. }))
-                    if completed == N - 1 =>
-                {
-                    on_row(Row::new(Arc::clone(types), body));
+            let message = match self.receive().await.map_err(lost)? {
+                Received::Other(message) => message,
+                Received::Row(body) => {
+                    if let Some(types) = sent
+                        .last()
+                        .and_then(|last| last.result_types.as_ref())
+                        .filter(|_| completed == N - 1)
+                    {
+                        on_row(Row::new(Arc::clone(types), body));
+                    }
+                    continue;
                 }
+            };
+            match (message, sent.get_mut(completed)) {
                 (Message::RowDescription(body), Some(step)) => {
                     let types: Vec<_> =
                         body.fields().map(|field| Ok(field.type_oid())).collect().map_err(lost)?;
@@ -170,12 +187,9 @@ impl Connection {
         for _ in 0..TRIES {
             let asked = tokio::time::timeout(PATIENCE * 20, self.canceller.cancel()).await;
             let finishing = async {
-                while self
-                    .receive()
-                    .await
-                    .is_ok_and(|message| !matches!(message, Message::ReadyForQuery(_)))
-                {
-                }
+                while self.receive().await.is_ok_and(|message| {
+                    !matches!(message, Received::Other(Message::ReadyForQuery(_)))
+                }) {}
             };
             if !matches!(asked, Ok(Ok(())))
                 || tokio::time::timeout(PATIENCE, finishing).await.is_ok()
@@ -246,10 +260,30 @@ impl Connection {
         });
     }
 
-    async fn receive(&mut self) -> io::Result<Message> {
+    async fn receive(&mut self) -> io::Result<Received> {
         loop {
-            if let Some(message) = Message::parse(&mut self.incoming)? {
-                return Ok(message);
+            let is_skipping = self.unwanted_bytes > 0;
+            match Header::parse(&self.incoming) {
+                _ if is_skipping => {
+                    let count = self.unwanted_bytes.min(self.incoming.len());
+                    self.incoming.advance(count);
+                    self.unwanted_bytes -= count;
+                    if self.unwanted_bytes == 0 {
+                        return Ok(Received::Row(None));
+                    }
+                }
+                Ok(Some(header))
+                    if header.tag() == DATA_ROW_TAG
+                        && header.len().unsigned_abs() as usize > limits::ROW_BYTES =>
+                {
+                    self.unwanted_bytes = size_of::<u8>() + header.len().unsigned_abs() as usize;
+                    continue;
+                }
+                _ => match Message::parse(&mut self.incoming)? {
+                    Some(Message::DataRow(body)) => return Ok(Received::Row(Some(body))),
+                    Some(message) => return Ok(Received::Other(message)),
+                    None => {}
+                },
             }
             if self.incoming.capacity() - self.incoming.len() < BUFFER_BYTES / 4 {
                 self.incoming.reserve(BUFFER_BYTES / 2);

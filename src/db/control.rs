@@ -7,7 +7,7 @@ use deadpool_postgres::ClientWrapper;
 use futures_util::future::BoxFuture;
 use postgres_types::{Format, IsNull, Json, ToSql, Type, to_sql_checked};
 use serde::de::DeserializeOwned;
-use tokio_postgres::error::Severity;
+use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::{Client, IsolationLevel};
 
 use super::login::Login;
@@ -67,7 +67,7 @@ impl Control {
         let transaction = client.build_transaction().isolation_level(isolation).start().await?;
         let owner = Owner(transaction.client());
         // With no other schema in reach, no user's function can stand in for a built-in one.
-        owner.execute("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off").await?;
+        owner.execute("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off; SET LOCAL lock_timeout = '10s'").await?;
         let result = work(&owner).await?;
         transaction.commit().await?;
         Ok(result)
@@ -81,6 +81,24 @@ impl Owner<'_> {
         let typed: Vec<_> =
             texts.iter().map(|text| (text as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
         Ok(self.0.query_typed_one(sql, &typed).await?.try_get::<_, Json<T>>(0)?.0)
+    }
+
+    /// The result of `reading`, unless somebody's lock would keep it waiting.
+    pub async fn unless_locked<T>(
+        &self,
+        reading: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
+        self.execute("SAVEPOINT impatient; SET LOCAL lock_timeout = '100ms'").await?;
+        let result = reading.await;
+        self.execute("ROLLBACK TO impatient").await?;
+        match result {
+            Err(error)
+                if error.code == Code::Postgres(SqlState::LOCK_NOT_AVAILABLE.code().to_owned()) =>
+            {
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
     }
 
     pub async fn execute(&self, script: &str) -> Result<()> {

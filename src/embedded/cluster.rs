@@ -9,7 +9,7 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -69,7 +69,8 @@ impl Cluster {
         let prepare = || {
             fs::create_dir_all(&self.directory)?;
             fs::set_permissions(&self.directory, Permissions::from_mode(0o700))?;
-            fs::write(self.directory.join(".gitignore"), "*\n")
+            let mut ignore = self.open(".gitignore")?;
+            if ignore.metadata()?.len() == 0 { ignore.write_all(b"*\n") } else { Ok(()) }
         };
         prepare().with_context(|| {
             format!(
@@ -81,7 +82,18 @@ impl Cluster {
 
     /// Opens one of our files, creating it if need be.
     pub fn open(&self, name: &str) -> std::io::Result<File> {
-        File::options().create(true).append(true).open(self.directory.join(name))
+        let file = File::options().create(true).append(true).open(self.directory.join(name))?;
+        self.leave_to_owner(&file)?;
+        Ok(file)
+    }
+
+    /// Keeps a run under `sudo` from locking the project's owner out.
+    pub fn leave_to_owner(&self, file: &File) -> std::io::Result<()> {
+        let (directory, file_owner) = (self.directory.metadata()?, file.metadata()?.uid());
+        if file_owner == directory.uid() || !nix::unistd::geteuid().is_root() {
+            return Ok(());
+        }
+        std::os::unix::fs::fchown(file, Some(directory.uid()), Some(directory.gid()))
     }
 
     pub fn login(&self) -> Result<Login> {
@@ -183,6 +195,7 @@ impl Cluster {
     fn save(&self, login: &Login) -> Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
         serde_json::to_writer(&mut file, login)?;
+        self.leave_to_owner(file.as_file())?;
         self.sync(file.as_file())?;
         file.persist(self.directory.join("server.json"))?;
         Ok(self.sync(&File::open(&self.directory)?)?)

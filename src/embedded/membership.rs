@@ -55,6 +55,7 @@ impl Membership {
                     .with_context(|| format!("cannot make the FIFO {}", fifo_path.display()))?;
             }
             let (_first_reader, fifo) = (open(false)?, open(true)?);
+            cluster.leave_to_owner(&fifo)?;
             (fifo, cluster.start(&File::open(&fifo_path)?)?)
         };
         Ok(Self { cluster: Arc::clone(cluster), login, users, fifo: Some(fifo) })

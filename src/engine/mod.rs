@@ -127,7 +127,9 @@ impl Session {
         let ran =
             self.engine.0.pipeline.run(&self.identity, &catalog.role, statement, &mut on_row).await;
         ran.map_err(|failure| match failure {
-            Failure::Refused(raised) => refusal::explain(&raised, collection, statement),
+            Failure::Refused(raised) => {
+                refusal::explain(&raised, &catalog.role, collection, statement)
+            }
             Failure::Other(error) => error,
         })
     }

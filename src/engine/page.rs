@@ -21,7 +21,7 @@ pub(super) struct PageWriter<'a> {
     last_written: Option<Row>,
     is_full: bool,
     total: Option<u64>,
-    fault: Result<(), Unexpected>,
+    fault: Result<()>,
 }
 
 #[derive(Serialize)]
@@ -65,7 +65,8 @@ impl<'a> PageWriter<'a> {
         }
     }
 
-    fn try_push(&mut self, row: Row) -> Result<(), Unexpected> {
+    fn try_push(&mut self, row: Row) -> Result<()> {
+        row.bytes().ok_or_else(row::one_row_too_large)?;
         let is_extra = self.received == self.page.limit;
         if self.page.total == Total::WithEveryRow
             || self.page.total == Total::WithExtraRow && is_extra

@@ -8,7 +8,12 @@ use crate::error::{Code, Error};
 use crate::introspect::is_guard_failure;
 use crate::plan::Statement;
 
-pub(super) fn explain(raised: &Raised, collection: &Collection, statement: &Statement) -> Error {
+pub(super) fn explain(
+    raised: &Raised,
+    role: &str,
+    collection: &Collection,
+    statement: &Statement,
+) -> Error {
     let (message, name) = (&raised.message, &collection.name);
     let as_raised = |advice: &str| {
         Code::Postgres(raised.state.code().to_owned()).because(format!("{message}.{advice}"))
@@ -22,7 +27,7 @@ pub(super) fn explain(raised: &Raised, collection: &Collection, statement: &Stat
         )),
         SqlState::INSUFFICIENT_PRIVILEGE if routine == "exec_stmt_raise" => Code::Forbidden.because(format!("{message}.")),
         SqlState::INSUFFICIENT_PRIVILEGE => Code::DbPermissionDenied.because(format!(
-            "{message}. Run `rebase db setup`, or grant that to the request role."
+            "{message}. Run `rebase db setup`. If that leaves it so, GRANT it to the role {role}."
         )),
         SqlState::QUERY_CANCELED => Code::StatementTimeout.because(format!(
             "The query was stopped ({message}), and changed nothing. Narrow it, or pass \"count\": \"none\"."

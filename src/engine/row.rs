@@ -8,7 +8,7 @@ use crate::value::wire::{Array, Cell, Row, Unexpected, record_cells};
 
 /// The whole reply for a single row.
 pub(super) fn to_json(shape: &Shape<'_>, row: &Row) -> Result<String> {
-    let mut out = Vec::with_capacity(row.byte_count() * 2);
+    let mut out = Vec::with_capacity(row.bytes().ok_or_else(one_row_too_large)?.len() * 2);
     let mut weights = vec![0; shape.fields.len()];
     write(&mut out, shape, row.cells(), &mut weights)?;
     if out.len() > limits::REPLY_BYTES {
@@ -76,6 +76,13 @@ pub(super) fn close(out: &mut Vec<u8>, bracket: u8) {
 
 pub(super) fn into_text(json: Vec<u8>) -> Result<String, Unexpected> {
     String::from_utf8(json).map_err(|_| Unexpected)
+}
+
+pub(super) fn one_row_too_large() -> Error {
+    Code::ReplyTooLarge.because(format!(
+        "One row alone is far over the {} MiB of a reply. Name fewer `fields`, and give each `include` a `limit`.",
+        limits::REPLY_BYTES >> 20
+    ))
 }
 
 /// The refusal of a reply, with the `limit` and the `fields` that would fit.

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{Session, row};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Collection};
 use crate::error::{Code, Error, Result};
 use crate::plan::write::{self, Returning, Write};
 use crate::plan::{Key, Shape};
@@ -30,9 +30,7 @@ impl Session {
                 ran = self.run_write(&catalog, &write).await;
             }
             match ran? {
-                (0, _) => Err(Code::NothingWritten.because(format!(
-                    "A trigger or a rule on {collection:?} took the row, so none was stored there."
-                ))),
+                (0, _) => Err(taken_by_trigger(collection)),
                 (_, row) => Ok(shown(&write.shape, row.as_ref())),
             }
         })
@@ -50,7 +48,7 @@ impl Session {
             let write = write::update(&catalog, collection, id, data)?;
             match self.run_write(&catalog, &write).await? {
                 (0, _) => {
-                    Err(Box::pin(self.why_untouched(&catalog, collection, id, data, "update"))
+                    Err(Box::pin(self.why_not_updated(&catalog, write.collection, id, data))
                         .await?)
                 }
                 (_, row) => Ok(shown(&write.shape, row.as_ref())),
@@ -62,16 +60,26 @@ impl Session {
     /// Deletes a row.
     pub async fn delete(&self, collection: &str, id: &Value) -> Result<()> {
         self.with_catalog(|catalog| async move {
-            match self.run_write(&catalog, &write::delete(&catalog, collection, id)?).await? {
-                (0, _) => Err(Box::pin(self.why_untouched(
-                    &catalog,
-                    collection,
-                    id,
-                    &Map::new(),
-                    "delete",
-                ))
-                .await?),
-                _ => Ok(()),
+            let (write, nothing) = (write::delete(&catalog, collection, id)?, Map::new());
+            let look = || Box::pin(self.obstacle(&catalog, write.collection, id, &nothing));
+            // A trigger may hide the row instead of deleting it, so whether it was there has to
+            // be known beforehand.
+            let is_intercepted = write.collection.intercepts_deletes;
+            if is_intercepted && let Some(missing) = look().await? {
+                return Err(missing);
+            }
+            if self.run_write(&catalog, &write).await?.0 > 0 {
+                return Ok(());
+            }
+            match look().await? {
+                Some(_) if is_intercepted => Ok(()),
+                Some(missing) => Err(missing),
+                None if is_intercepted => Err(Code::NothingWritten.because(format!(
+                    "Document {} is still in {collection:?}. Either a policy refused the delete, or a \
+                     trigger did something else in its place. Read the row to see.",
+                    Key(id)
+                ))),
+                None => Err(self.denied("delete", collection, id)),
             }
         })
         .await
@@ -81,30 +89,56 @@ impl Session {
         self.run_for_row(catalog, write.collection, &write.statement).await
     }
 
-    /// Policies make an update or a delete match nothing instead of failing. Reading the row as
-    /// the same caller tells a refusal from a row that, for this caller, does not exist.
-    async fn why_untouched(
+    async fn why_not_updated(
         &self,
         catalog: &Catalog,
-        name: &str,
+        collection: &Collection,
         id: &Value,
         data: &Map<String, Value>,
-        verb: &str,
     ) -> Result<Error> {
-        let (probe, collection) =
-            (write::probe(catalog, name, id, data)?, catalog.collection(name)?);
-        let (_, Some(row)) = self.run_for_row(catalog, collection, &probe.statement).await? else {
-            return Ok(self.not_found(collection, id));
-        };
-        let unmet = row.cells().zip(probe.refusals).find(|(holds, _)| !holds.is_true());
-        Ok(unmet.map_or_else(|| {
-            Code::WriteDenied.because(format!(
-                "Row-level security lets {:?} read document {} of {name:?}, but not {verb} it. Nothing changed.",
-                self.caller.uid(),
-                Key(id)
-            ))
-        }, |(_, refusal)| refusal))
+        if let Some(obstacle) = self.obstacle(catalog, collection, id, data).await? {
+            return Ok(obstacle);
+        }
+        let lock = write::lock(catalog, &collection.name, id)?;
+        Ok(match self.run_for_row(catalog, collection, &lock).await? {
+            (0, _) => self.denied("update", &collection.name, id),
+            _ => taken_by_trigger(&collection.name),
+        })
     }
+
+    /// Policies make an update or a delete match nothing instead of failing. Reading the row as
+    /// the same caller tells a refusal from a row that, for this caller, does not exist.
+    async fn obstacle(
+        &self,
+        catalog: &Catalog,
+        collection: &Collection,
+        id: &Value,
+        data: &Map<String, Value>,
+    ) -> Result<Option<Error>> {
+        let probe = write::probe(catalog, &collection.name, id, data)?;
+        let (_, Some(row)) = self.run_for_row(catalog, collection, &probe.statement).await? else {
+            return Ok(Some(self.not_found(collection, id)));
+        };
+        Ok(row
+            .cells()
+            .zip(probe.refusals)
+            .find(|(holds, _)| !holds.is_true())
+            .map(|(_, refusal)| refusal))
+    }
+
+    fn denied(&self, verb: &str, collection: &str, id: &Value) -> Error {
+        Code::WriteDenied.because(format!(
+            "Row-level security lets {:?} read document {} of {collection:?}, but not {verb} it. Nothing changed.",
+            self.caller.uid(),
+            Key(id)
+        ))
+    }
+}
+
+fn taken_by_trigger(collection: &str) -> Error {
+    Code::NothingWritten.because(format!(
+        "A trigger or a rule on {collection:?} skipped this write, or did something else in its place."
+    ))
 }
 
 /// The write is committed by now, so nothing here may turn it into a failure.

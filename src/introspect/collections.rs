@@ -10,8 +10,9 @@ use crate::error::{Code, Error};
 /// Whom a catalog is built for.
 pub(super) struct Viewer<'a> {
     pub role: &'a str,
-    /// Present for admins, who are told which policies keep rows from them.
-    pub admin_policies: Option<&'a [Policy]>,
+    pub is_admin: bool,
+    /// For telling an admin which of them keep rows away.
+    pub policies: Option<&'a [Policy]>,
 }
 
 /// The collections, in the order of `tables` and with no relations yet.
@@ -27,15 +28,14 @@ pub(super) fn build(
             table: table.name.clone(),
             description: table.comment.clone(),
             is_view: table.is_view,
+            intercepts_deletes: table.intercepts_deletes,
             fields: std::iter::zip(&table.columns, names::of_fields(table))
                 .map(|(column, name)| field(table, column, name, types))
                 .collect(),
             key: key.and_then(|index| table.positions(&index.columns)).unwrap_or_default(),
             relations: Vec::new(),
             closed: refusal(table, &name, viewer),
-            policies_binding_admins: viewer
-                .admin_policies
-                .and_then(|all| binding_policies(table, all)),
+            policies_binding_admins: viewer.policies.and_then(|all| binding_policies(table, all)),
             guard: guard::for_table(table, viewer.role),
             key_guard: key.map(guard::for_key).unwrap_or_default(),
             name,
@@ -45,7 +45,7 @@ pub(super) fn build(
 }
 
 fn field(table: &Table, column: &Column, name: String, types: &HashMap<u32, Type>) -> Field {
-    let types::Handling { value_type, read_as, compare_as } =
+    let types::Handling { value_type, read_as, compare_as, operator_schema } =
         types::handling(types, column.type_oid);
     let is_writable = !column.is_generated && !table.is_view;
     Field {
@@ -57,6 +57,7 @@ fn field(table: &Table, column: &Column, name: String, types: &HashMap<u32, Type
         type_name: column.type_name.clone(),
         read_as,
         compare_as,
+        operator_schema,
         description: column.comment.clone(),
         is_nullable: !column.not_null,
         has_default: column.has_default,
@@ -74,12 +75,14 @@ fn key_index(table: &Table) -> Option<&UniqueIndex> {
     let identifies = |number: &i16| {
         table.columns.iter().any(|c| c.number == *number && c.not_null && c.can_select)
     };
-    table.unique_indexes.iter().find(|index| index.columns.iter().all(identifies))
+    table
+        .unique_indexes
+        .iter()
+        .find(|index| !table.has_heirs && index.columns.iter().all(identifies))
 }
 
 fn refusal(table: &Table, name: &str, viewer: &Viewer<'_>) -> Option<Error> {
-    let is_admin = viewer.admin_policies.is_some();
-    if let Some(cause) = table.unguarded_because().filter(|_| !is_admin) {
+    if let Some(cause) = table.unguarded_because().filter(|_| !viewer.is_admin) {
         let code = if table.is_view { Code::ViewNotReadable } else { Code::Forbidden };
         return Some(code.because(format!("{name:?} is served to admins only, because {cause}.")));
     }

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::value::array_literal;
 
 #[derive(Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(crate) struct Table {
     pub oid: u32,
     pub schema: String,
@@ -20,6 +21,9 @@ pub(crate) struct Table {
     pub sources: Vec<Source>,
     pub is_granted: bool,
     pub last_column: i16,
+    /// Whether other tables inherit from it. Its unique indexes do not cover their rows.
+    pub has_heirs: bool,
+    pub intercepts_deletes: bool,
     pub columns: Vec<Column>,
     pub unique_indexes: Vec<UniqueIndex>,
     pub foreign_keys: Vec<ForeignKey>,
@@ -43,6 +47,7 @@ pub(crate) enum Gap {
     OwnedByRole,
     Materialized,
     OwnerRights,
+    OpaqueFunction,
 }
 
 #[derive(Deserialize)]
@@ -84,6 +89,8 @@ pub(crate) struct Type {
     pub labels: Option<Vec<String>>,
     pub is_composite: bool,
     pub is_string: bool,
+    /// Where an extension put its operators.
+    pub operator_schema: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -112,6 +119,7 @@ impl Table {
                     "the request role owns {name} (ALTER TABLE {name} FORCE ROW LEVEL SECURITY)"
                 ),
                 Gap::Materialized => format!("{name} is a materialised view, which has no policies"),
+                Gap::OpaqueFunction => format!("the view {name} calls a function that may read any table"),
                 Gap::OwnerRights => format!(
                     "the view {name} runs with its owner's rights (ALTER VIEW {name} SET (security_invoker))"
                 ),

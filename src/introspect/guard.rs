@@ -18,6 +18,8 @@ pub(super) fn for_table(table: &Table, role: &str) -> String {
     let mut checks = vec![
         format!("current_user = {}", escape_literal(role)),
         "current_setting('app.uid', true) <> ''".to_owned(),
+        // The name has not passed to another table. Postgres folds this away when it plans.
+        format!("{}::regclass = {}::regclass", escape_literal(table.sql_name()), table.oid),
         // No column has been added. Any other change to one makes the statement itself fail.
         format!(
             "has_column_privilege({}::oid, {}::int2, 'select') IS NULL",

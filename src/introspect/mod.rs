@@ -48,9 +48,14 @@ pub(crate) async fn catalog(
     let role = roles::request_role(owner, exposure, for_admins).await?;
     let tables = facts::tables(owner, exposure, &role).await?;
     let types = facts::types(owner, &tables).await?;
-    let policies =
-        if for_admins { Some(facts::policies(owner, exposure, &role).await?) } else { None };
-    let viewer = collections::Viewer { role: &role, admin_policies: policies.as_deref() };
+    // Reading a policy waits for its table, and these only feed a note.
+    let policies = if for_admins {
+        owner.unless_locked(facts::policies(owner, exposure, &role)).await?
+    } else {
+        None
+    };
+    let viewer =
+        collections::Viewer { role: &role, is_admin: for_admins, policies: policies.as_deref() };
     let mut collections = collections::build(&tables, &types, &viewer);
     relations::link(&tables, &mut collections);
     Ok(Catalog::new(role, collections))

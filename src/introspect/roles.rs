@@ -1,6 +1,6 @@
 //! Which database role a caller runs as.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
 
@@ -23,6 +23,11 @@ pub(crate) struct Meta {
     request_roles: String,
     /// The roles that set-up created, joined by commas.
     mcp_created_roles: String,
+    /// A JSON list.
+    mcp_supporting_grants: String,
+    /// Whether the record exists but this login may not read it.
+    #[serde(skip)]
+    pub is_withheld: bool,
 }
 
 impl Meta {
@@ -33,7 +38,7 @@ impl Meta {
         let meta: Self = match is_readable {
             None => return Ok(None),
             // Another login set the database up; this one can still use the default role.
-            Some(false) => Self::default(),
+            Some(false) => Self { is_withheld: true, ..Self::default() },
             Some(true) => {
                 let sql =
                     "SELECT coalesce(json_object_agg(key, value), '{}') FROM rebase.schema_meta";
@@ -56,6 +61,10 @@ impl Meta {
 
     pub fn request_role(&self) -> Option<&str> {
         self.request_roles.split(',').find(|role| !role.is_empty())
+    }
+
+    pub fn supporting_grants(&self) -> BTreeSet<String> {
+        serde_json::from_str(&self.mcp_supporting_grants).unwrap_or_default()
     }
 
     pub fn created_roles(&self) -> impl Iterator<Item = &str> {

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use super::facts::Type;
-use crate::catalog::ReadAs;
+use crate::catalog::{ReadAs, identifier};
 use crate::value::{Scalar, ValueType};
 
 pub(super) struct Handling {
     pub value_type: ValueType,
     pub read_as: ReadAs,
     pub compare_as: Option<String>,
+    pub operator_schema: Option<String>,
 }
 
 pub(super) fn handling(types: &HashMap<u32, Type>, declared: u32) -> Handling {
@@ -22,6 +23,7 @@ pub(super) fn handling(types: &HashMap<u32, Type>, declared: u32) -> Handling {
             value_type: Scalar::Other.into(),
             read_as: ReadAs::Printed,
             compare_as: None,
+            operator_schema: None,
         };
     };
 
@@ -44,7 +46,8 @@ pub(super) fn handling(types: &HashMap<u32, Type>, declared: u32) -> Handling {
         _ if ty.is_composite && !is_array => Some(ty.name.clone()),
         _ => None,
     };
-    Handling { value_type: ValueType { scalar, is_array }, read_as, compare_as }
+    let operator_schema = ty.operator_schema.as_deref().filter(|_| !is_array).map(identifier);
+    Handling { value_type: ValueType { scalar, is_array }, read_as, compare_as, operator_schema }
 }
 
 fn under_domains(types: &HashMap<u32, Type>, mut oid: u32) -> u32 {

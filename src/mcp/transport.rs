@@ -158,7 +158,13 @@ fn parse(line: &[u8]) -> Option<Result<ClientJsonRpcMessage, Box<ServerJsonRpcMe
     }
     // The general parser tries each kind of request in turn, which takes longer than most calls.
     if let Ok(call) = serde_json::from_slice::<JsonRpcRequest<CallToolRequest>>(line) {
-        return Some(Ok(JsonRpcMessage::request(call.request.into(), call.id)));
+        return Some(match crate::json::refuse_repeated_keys(line) {
+            Ok(()) => Ok(JsonRpcMessage::request(call.request.into(), call.id)),
+            Err(error) => Err(Box::new(JsonRpcMessage::error(
+                ErrorData::invalid_params(error.message, None),
+                Some(call.id),
+            ))),
+        });
     }
     let cause = match serde_json::from_slice(line) {
         Ok(message) => return Some(Ok(message)),

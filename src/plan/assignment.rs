@@ -4,7 +4,7 @@
 //! that a row can be written back unchanged, an update keeps what is stored wherever that reads
 //! the same as what was sent.
 
-use sea_query::{Expr, ExprTrait};
+use sea_query::{CaseStatement, Expr, ExprTrait};
 use serde_json::Value;
 
 use super::condition::as_list;
@@ -12,10 +12,13 @@ use super::sql::{call, cast, infix, parameter};
 use super::table::{Operand, Table};
 use crate::catalog::Field;
 use crate::error::{Code, Error, Result, quoted, suggest};
+use crate::value::Scalar;
 use crate::value::json_text::may_hold_long_number;
-use crate::value::{Scalar, array_literal};
 
 const OPERATIONS: [&str; 4] = ["$inc", "$push", "$pull", "$merge"];
+
+/// `json` can hold this, and then cannot be compared as `jsonb`.
+const ESCAPED_NUL: &str = "\\u0000";
 
 /// What an update does about one field.
 #[derive(Default)]
@@ -141,23 +144,35 @@ fn replacement(table: Table<'_>, field: &Field, value: &Value) -> Result<Expr> {
     let has_lookalikes = match scalar {
         // A string keeps its trailing zeros, so it means them.
         Scalar::Decimal => !value.is_string(),
-        // `json` can hold a NUL, which its comparison as `jsonb` cannot.
-        Scalar::Json | Scalar::JsonText => !text.contains("\\u0000"),
+        Scalar::Json | Scalar::JsonText => !text.contains(ESCAPED_NUL),
         _ => false,
     };
     if !has_lookalikes || !field.access.read {
         return Ok(parameter(text));
     }
+    let is_json_text = field.value_type.as_scalar() == Some(&Scalar::JsonText);
     let (compared, mut stored) = if field.value_type.is_json() && may_hold_long_number(value) {
-        let restored = call("rebase.restore_numbers", [operand.expr.clone(), parameter(text)]);
-        (restored.clone(), restored)
+        (as_jsonb(&operand, value), as_jsonb(&operand, value))
     } else {
-        (operand.counterpart(text.clone()), parameter(text))
+        (operand.counterpart(text.clone()), parameter(text.clone()))
     };
-    if field.value_type.as_scalar() == Some(&Scalar::JsonText) {
+    let mut choice = CaseStatement::new();
+    if is_json_text {
+        let stored_nul = call("strpos", [cast(column.clone(), "text"), parameter(ESCAPED_NUL)]);
+        choice = choice.case(stored_nul.gt(Expr::cust("0")), cast(parameter(text), "json"));
         stored = cast(stored, "json");
     }
-    Ok(keep_if(operand.expr.eq(compared)).finally(stored).into())
+    Ok(choice.case(operand.expr.eq(compared), column).finally(stored).into())
+}
+
+/// A caller's JSON, in which a long number that was read as a string is a number again.
+fn as_jsonb(operand: &Operand<'_>, value: &Value) -> Expr {
+    let sent = cast(parameter(value.to_string()), "jsonb");
+    if may_hold_long_number(value) {
+        call("rebase.restore_numbers", [operand.expr.clone(), sent])
+    } else {
+        sent
+    }
 }
 
 /// Whether writing `value` would leave the column as it is.
@@ -208,7 +223,7 @@ fn on_json(table: Table<'_>, field: &Field, name: &str, argument: &Value, whole:
             [call("NULLIF", [operand.expr.clone(), Expr::cust("'null'")]), Expr::cust(empty)],
         )
     };
-    let jsonb = |value: &Value| cast(parameter(value.to_string()), "jsonb");
+    let jsonb = |value: &Value| as_jsonb(&operand, value);
     let (result, applies_to) = match name {
         "$merge" if argument.is_object() => {
             (infix(stored_or("'{}'"), "||", jsonb(argument)), "'object', 'null'")
@@ -217,10 +232,11 @@ fn on_json(table: Table<'_>, field: &Field, name: &str, argument: &Value, whole:
             (infix(stored_or("'[]'"), "||", jsonb(&as_list(argument).into())), "'array', 'null'")
         }
         "$pull" => {
-            let unwanted = parameter(array_literal(as_list(argument).iter().map(Value::to_string)));
+            let unwanted = jsonb(&as_list(argument).into());
             let kept = Expr::cust_with_exprs(
                 "(SELECT coalesce(jsonb_agg(item ORDER BY place), '[]') \
-                 FROM jsonb_array_elements($1) WITH ORDINALITY AS items(item, place) WHERE item <> ALL ($2))",
+                 FROM jsonb_array_elements($1) WITH ORDINALITY AS items(item, place) \
+                 WHERE item NOT IN (SELECT jsonb_array_elements($2)))",
                 [stored_or("'[]'"), unwanted],
             );
             (kept, "'array', 'null'")

@@ -15,8 +15,8 @@ const NUMBER_PATTERN: &str = "'^-?[0-9]{1,255}([.][0-9]{1,255})?([eE][-+]?[0-9]{
 
 pub(super) fn test(operand: Operand<'_>, operator: Operator, value: &Value) -> Result<Expr> {
     match operator {
-        Operator::IsNull => Ok(operand.expr.is_null()),
-        Operator::IsNotNull => Ok(operand.expr.is_not_null()),
+        Operator::IsNull => Ok(operand.is_null()),
+        Operator::IsNotNull => Ok(operand.is_null().not()),
         Operator::Equal => compare(operand, "=", value),
         Operator::NotEqual => compare(operand, "<>", value),
         Operator::Greater | Operator::GreaterOrEqual | Operator::Less | Operator::LessOrEqual => {
@@ -46,7 +46,7 @@ pub(super) fn as_list(value: &Value) -> &[Value] {
 
 fn compare(operand: Operand<'_>, operator: &'static str, value: &Value) -> Result<Expr> {
     let right = operand.counterpart(operand.encode(value, Code::InvalidFilterValue)?);
-    Ok(infix(operand.expr, operator, right))
+    Ok(operand.compared(operator, right))
 }
 
 fn rank(operand: Operand<'_>, operator: &'static str, value: &Value) -> Result<Expr> {
@@ -65,7 +65,7 @@ fn is_among(operand: Operand<'_>, values: &[Value]) -> Result<Expr> {
     let present = values.iter().filter(|value| !value.is_null());
     let mut alternatives = Vec::new();
     if values.iter().any(Value::is_null) {
-        alternatives.push(operand.expr.clone().is_null());
+        alternatives.push(operand.is_null());
     }
     if operand.value_type.is_array {
         // Postgres has no arrays of arrays.
@@ -84,7 +84,7 @@ fn is_among(operand: Operand<'_>, values: &[Value]) -> Result<Expr> {
         if let Some(type_name) = operand.field.compare_as.as_ref().filter(|_| !operand.is_path) {
             list = cast(list, &format!("{type_name}[]"));
         }
-        alternatives.push(operand.expr.eq(call("ANY", [list])));
+        alternatives.push(operand.compared("=", call("ANY", [list])));
     }
     Ok(any(alternatives))
 }

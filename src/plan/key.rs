@@ -1,13 +1,13 @@
 //! The id that names one row.
 
-use sea_query::{Expr, ExprTrait};
+use sea_query::Expr;
 use serde_json::Value;
 
 use super::sql::all;
 use super::table::Table;
 use crate::catalog::{Collection, find_field};
 use crate::error::{Code, Error, Result, excerpt};
-use crate::request::decode_stringified;
+use crate::json::decode_stringified;
 
 const PART_SEPARATOR: &str = ":::";
 
@@ -30,7 +30,11 @@ impl Key<'_> {
                 collection.name
             )));
         }
-        let parts = self.parts(collection).filter(|parts| parts.len() == collection.key.len());
+        let is_text = collection.key.len() == 1
+            && collection.key_fields().all(|field| !field.value_type.is_array);
+        let decoded = if is_text { None } else { decode_stringified(self.0)? };
+        let parts = parts(decoded.as_ref().unwrap_or(self.0), collection)
+            .filter(|parts| parts.len() == collection.key.len());
         let parts = parts.ok_or_else(|| self.incomplete(collection))?;
         let equalities = std::iter::zip(collection.key_fields(), parts).map(|(field, part)| {
             let operand = table.operand(field);
@@ -38,36 +42,15 @@ impl Key<'_> {
             let text =
                 field.value_type.encode(&part).map_err(|_| self.not_found(&collection.name))?;
             let value = operand.counterpart(text);
-            Ok(operand.expr.eq(value))
+            Ok(operand.compared("=", value))
         });
         Ok(all(equalities.collect::<Result<_>>()?))
-    }
-
-    fn parts(self, collection: &Collection) -> Option<Vec<Value>> {
-        let is_composite = collection.key.len() > 1;
-        let takes_text =
-            !is_composite && collection.key_fields().all(|field| !field.value_type.is_array);
-        let decoded = if takes_text { None } else { decode_stringified(self.0) };
-        match decoded.as_ref().unwrap_or(self.0) {
-            Value::Object(object) if object.len() == collection.key.len() => {
-                let value_of = |field| {
-                    object.iter().find(|(name, _)| find_field([field].into_iter(), name).is_some())
-                };
-                collection.key_fields().map(|field| Some(value_of(field)?.1.clone())).collect()
-            }
-            Value::Object(_) => None,
-            Value::Array(parts) if is_composite => Some(parts.clone()),
-            Value::String(text) if is_composite => {
-                Some(text.split(PART_SEPARATOR).map(Value::from).collect())
-            }
-            only => Some(vec![only.clone()]),
-        }
     }
 
     fn incomplete(self, collection: &Collection) -> Error {
         let names: Vec<_> = collection.key_fields().map(|field| field.name.as_str()).collect();
         Code::BadRequest.because(format!(
-            "The id {self} is not a whole key of {:?}. Give it as \"{}\", or as an object of those fields.",
+            "The id {self} does not name one whole key of {:?}. Give it as \"{}\", or as an object of those fields.",
             collection.name,
             names.join(PART_SEPARATOR)
         ))
@@ -77,5 +60,24 @@ impl Key<'_> {
 impl std::fmt::Display for Key<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.write_str(&self.0.as_str().map_or_else(|| excerpt(self.0), excerpt))
+    }
+}
+
+fn parts(id: &Value, collection: &Collection) -> Option<Vec<Value>> {
+    let is_composite = collection.key.len() > 1;
+    match id {
+        Value::Object(object) if object.len() == collection.key.len() => {
+            let entry = |field| {
+                object.iter().find(|(name, _)| find_field([field].into_iter(), name).is_some())
+            };
+            collection.key_fields().map(|field| Some(entry(field)?.1.clone())).collect()
+        }
+        Value::Object(_) => None,
+        Value::Array(parts) if is_composite => Some(parts.clone()),
+        // A fourth colon could belong to the part on either side.
+        Value::String(text) if is_composite => {
+            (!text.contains("::::")).then(|| text.split(PART_SEPARATOR).map(Value::from).collect())
+        }
+        only => Some(vec![only.clone()]),
     }
 }

@@ -4,7 +4,7 @@ use sea_query::{Expr, ExprTrait, NullOrdering, Order, SelectStatement};
 use serde_json::Value;
 
 use super::sql::{any, call, cast, infix, parameter, subquery};
-use super::table::{Operand, Table};
+use super::table::{Operand, Table, compare, is_null};
 use crate::catalog::Field;
 use crate::error::{Code, Result, quoted};
 use crate::request::{Cursor, Ordering, Sort};
@@ -141,7 +141,11 @@ pub(super) fn after(table: Table<'_>, keys: &[SortKey<'_>], values: &[Value]) ->
     let (columns, bounds): (Vec<_>, Vec<_>) = places
         .iter()
         .take_while(|place| {
-            place.key.ordering.descending == descending && !place.key.has_nulls_last()
+            let has_own_operators =
+                place.key.field.is_some_and(|field| field.operator_schema.is_some());
+            place.key.ordering.descending == descending
+                && !place.key.has_nulls_last()
+                && !has_own_operators
         })
         .map_while(|place| Some((place.key.expr.clone(), place.value.clone()?)))
         .unzip();
@@ -168,20 +172,24 @@ struct Place<'a> {
 
 impl Place<'_> {
     fn at(&self) -> Expr {
-        let column = self.key.expr.clone();
-        match self.value.clone() {
-            Some(value) => column.eq(value),
-            None => column.is_null(),
-        }
+        self.compared("=").unwrap_or_else(|| self.is_null())
     }
 
     fn beyond(&self) -> Expr {
-        let (column, ordering) = (|| self.key.expr.clone(), self.key.ordering);
-        let Some(value) = self.value.clone() else {
-            return any(Vec::from_iter(ordering.nulls_first.then(|| column().is_not_null())));
-        };
-        let further = if ordering.descending { column().lt(value) } else { column().gt(value) };
-        if self.key.has_nulls_last() { further.or(column().is_null()) } else { further }
+        let Ordering { descending, nulls_first } = self.key.ordering;
+        match self.compared(if descending { "<" } else { ">" }) {
+            Some(further) if self.key.has_nulls_last() => further.or(self.is_null()),
+            Some(further) => further,
+            None => any(Vec::from_iter(nulls_first.then(|| self.is_null().not()))),
+        }
+    }
+
+    fn compared(&self, operator: &'static str) -> Option<Expr> {
+        Some(compare(self.key.field, self.key.expr.clone(), operator, self.value.clone()?))
+    }
+
+    fn is_null(&self) -> Expr {
+        is_null(self.key.field, self.key.expr.clone())
     }
 }
 

@@ -33,9 +33,9 @@ impl Statement {
         self.writes
     }
 
-    /// The same statement's plan. Not `ANALYZE`, which would count the rows that policies hide.
+    /// The same statement's plan. It has no counts or estimates, which would tell of hidden rows.
     pub(crate) fn explained(self) -> Self {
-        Self { text: format!("EXPLAIN {}", self.text), ..self }
+        Self { text: format!("EXPLAIN (COSTS OFF) {}", self.text), ..self }
     }
 
     pub(super) fn reading(query: &impl QueryStatementWriter) -> Result<Self> {

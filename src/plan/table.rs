@@ -84,12 +84,12 @@ impl<'c> Table<'c> {
     }
 
     fn joined_to(self, other: Self, step: &Step) -> Expr {
-        let column =
-            |table: Self, position: usize| table.operand(&table.collection.fields[position]).expr;
+        let field =
+            |table: Self, position: usize| table.operand(&table.collection.fields[position]);
         all(step
             .on
             .iter()
-            .map(|&(own, theirs)| column(other, theirs).eq(column(self, own)))
+            .map(|&(own, theirs)| field(other, theirs).compared("=", field(self, own).expr))
             .collect())
     }
 
@@ -167,6 +167,14 @@ impl Operand<'_> {
         if self.is_path { parameter(text) } else { comparable(parameter(text), self.field) }
     }
 
+    pub fn compared(self, operator: &'static str, other: Expr) -> Expr {
+        compare((!self.is_path).then_some(self.field), self.expr, operator, other)
+    }
+
+    pub fn is_null(&self) -> Expr {
+        is_null((!self.is_path).then_some(self.field), self.expr.clone())
+    }
+
     pub fn refuse(&self, code: Code, fault: &str) -> Error {
         code.because(format!("{:?} {fault}", self.field.name))
     }
@@ -176,5 +184,30 @@ fn comparable(expr: Expr, field: &Field) -> Expr {
     match &field.compare_as {
         Some(type_name) => cast(expr, type_name),
         None => expr,
+    }
+}
+
+/// Compares by the field's own operator. Left to the search path, a `citext` could be compared as
+/// `text` while it is sorted as `citext`.
+pub(super) fn compare(
+    field: Option<&Field>,
+    left: Expr,
+    operator: &'static str,
+    right: Expr,
+) -> Expr {
+    match field.and_then(|field| field.operator_schema.as_ref()) {
+        Some(schema) => {
+            Expr::cust_with_exprs(format!("$1 OPERATOR({schema}.{operator}) $2"), [left, right])
+        }
+        None => infix(left, operator, right),
+    }
+}
+
+pub(super) fn is_null(field: Option<&Field>, value: Expr) -> Expr {
+    // `IS NULL` also holds for a composite value whose parts are all NULL.
+    if field.is_some_and(|field| field.value_type.scalar == Scalar::Other) {
+        infix(value, "IS NOT DISTINCT FROM", Expr::null())
+    } else {
+        value.is_null()
     }
 }

@@ -113,6 +113,12 @@ pub(crate) fn delete<'c>(catalog: &'c Catalog, collection: &str, id: &Value) -> 
     })
 }
 
+/// Returns the row if the update policies let the caller at it.
+pub(crate) fn lock(catalog: &Catalog, collection: &str, id: &Value) -> Result<Statement> {
+    let table = Table::root(catalog, collection)?;
+    Statement::writing(table.select().and_where(Key(id).condition(table)?).lock(LockType::Update))
+}
+
 pub(crate) fn probe(
     catalog: &Catalog,
     collection: &str,

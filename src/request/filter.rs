@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::{Operator, decode_stringified, filter_text};
+use super::{Operator, filter_text};
 use crate::error::{Code, Error, Result, excerpt, quoted};
+use crate::json::decode_stringified;
 use crate::limits;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -63,7 +64,7 @@ impl Filter {
             if !is_filter || value.is_null() || value == "" {
                 continue;
             }
-            let decoded = decode_stringified(value);
+            let decoded = decode_stringified(value)?;
             match (logic, decoded.as_ref().unwrap_or(value)) {
                 (Some(logic), members) => filters.extend(parser.group(logic, members, 1)?),
                 (None, Value::Object(object)) => filters.extend(parser.object(object, 0)?),

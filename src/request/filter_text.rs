@@ -48,9 +48,10 @@ pub(super) fn members(parser: &mut Parser, text: &str, depth: usize) -> Result<V
 /// `field.operator.value`, `field.value`, or a bare `field` that must be true.
 fn leaf(parser: &mut Parser, text: &str) -> Result<Filter> {
     for (dot, _) in text.match_indices('.') {
-        let (subject, rest) = (unescape(&text[..dot]), &text[dot + 1..]);
+        let rest = &text[dot + 1..];
         let name = rest.split('.').next().unwrap_or_default();
         let Some(operator) = Operator::from_text_name(name) else { continue };
+        let subject = unescape(&text[..dot]);
         match operation(rest) {
             Some((_, Value::String(value))) => {
                 return parser.test(&subject, operator, unescape(&value).into());

@@ -128,9 +128,3 @@ fn whole_number(value: &Value) -> Option<u64> {
     let text = value.as_str().or_else(|| Some(value.as_number()?.as_str()))?.trim();
     text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|number| *number < 1 << 53)
 }
-
-/// The object or array that a string spells, as some clients send them.
-pub(crate) fn decode_stringified(value: &Value) -> Option<Value> {
-    let text = value.as_str().filter(|text| text.trim_start().starts_with(['{', '[']))?;
-    serde_json::from_str(text).ok()
-}

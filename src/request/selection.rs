@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::{Filter, Sort, decode_stringified, parse_limit};
+use super::{Filter, Sort, parse_limit};
 use crate::error::{Code, Error, Result, excerpt, quoted, suggest};
+use crate::json::decode_stringified;
 use crate::limits;
 
 #[derive(Debug, Default)]
@@ -29,7 +30,7 @@ const OPTIONS: [&str; 10] =
     ["limit", "where", "or", "and", "not", "logical", "orderBy", "fields", "include", "count"];
 
 pub(super) fn parse_fields(value: &Value) -> Result<Option<Vec<String>>> {
-    let decoded = decode_stringified(value);
+    let decoded = decode_stringified(value)?;
     let names = names(decoded.as_ref().unwrap_or(value)).ok_or_else(|| {
         Code::BadRequest.because(format!("`fields` takes a list of names, not {}.", excerpt(value)))
     })?;
@@ -38,7 +39,7 @@ pub(super) fn parse_fields(value: &Value) -> Result<Option<Vec<String>>> {
 
 /// Reads `"a,b.c"`, `["a", "b.c"]` or `{"a": true, "b": {options}}`, found `depth` hops from the root.
 pub(super) fn parse_include(value: &Value, depth: usize) -> Result<Vec<Include>> {
-    let decoded = decode_stringified(value);
+    let decoded = decode_stringified(value)?;
     let value = decoded.as_ref().unwrap_or(value);
     let mut includes = Vec::new();
     if let Value::Object(relations) = value {

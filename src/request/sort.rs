@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::decode_stringified;
 use crate::error::{Code, Error, Result, excerpt};
+use crate::json::decode_stringified;
 use crate::limits;
 
 /// One key of an order. Cursors hold these, under short names.
@@ -45,7 +45,7 @@ impl Ordering {
 
 impl Sort {
     pub(super) fn parse_all(value: &Value) -> Result<Vec<Self>> {
-        let decoded = decode_stringified(value);
+        let decoded = decode_stringified(value)?;
         match decoded.as_ref().unwrap_or(value) {
             Value::String(text) if text.is_empty() => Ok(Vec::new()),
             Value::Array(items) if items.len() > limits::SORT_KEYS => Err(Code::InvalidOrderBy

@@ -2,12 +2,14 @@
 //! no table and no policy of the user's, and does only what is not done yet.
 
 mod advice;
+mod grants;
 mod roles;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use postgres_protocol::escape::escape_literal;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::catalog::identifier;
 use crate::db::{Control, Owner};
@@ -15,7 +17,6 @@ use crate::error::{Code, Result};
 use crate::introspect::Exposure;
 use crate::introspect::facts::{self, Policy, Table};
 use crate::introspect::roles::{Meta, SCHEMA_FORMAT};
-use crate::value::array_literal;
 use roles::{Login, Roles};
 
 const MIGRATIONS: [&str; SCHEMA_FORMAT] = [include_str!("../../sql/migrations/0001_identity.sql")];
@@ -79,9 +80,13 @@ async fn prepare(
     exposure: &Exposure,
     options: SetupOptions,
 ) -> Result<SetupReport> {
-    owner.execute("SELECT pg_advisory_xact_lock(hashtext('rebase.schema')); SET LOCAL lock_timeout = '10s'").await?;
+    owner.execute("SELECT pg_advisory_xact_lock(hashtext('rebase.schema'))").await?;
     let login = Login::read(owner, exposure).await?;
     let meta = Meta::read(owner).await?;
+    if meta.as_ref().is_some_and(|meta| meta.is_withheld) {
+        return Err(Code::NotSetUp
+            .because("Another login set this database up. Run set-up as that one again."));
+    }
     let roles = Roles::choose(owner, &login, exposure, meta.as_ref()).await?;
     let mut script = Script {
         owner,
@@ -92,27 +97,22 @@ async fn prepare(
 
     script.run(roles.statements.clone()).await?;
     let meta = meta.unwrap_or_default();
-    script
-        .run(
-            MIGRATIONS[meta.format()..]
-                .iter()
-                .map(|sql| sql.trim_end().trim_end_matches(';').to_owned()),
-        )
-        .await?;
-    script.run(record(&meta, &roles)).await?;
+    let pending = MIGRATIONS[meta.format()..].iter().map(|sql| sql.trim_end_matches([';', '\n']));
+    script.run(pending.map(str::to_owned).collect::<Vec<_>>()).await?;
 
     let tables = facts::tables(owner, exposure, &roles.request).await?;
     let (guarded, unguarded): (Vec<_>, Vec<_>) =
         tables.iter().partition(|t| t.unguarded_because().is_none());
-    let manages_grants = options.grants.unwrap_or(roles.is_ours);
-    if manages_grants {
-        script.grant(&roles.request, &guarded).await?;
+    let mut supporting = meta.supporting_grants();
+    if options.grants.unwrap_or(roles.is_ours) {
+        script.grant(&roles.request, &guarded, &mut supporting).await?;
     } else {
         script.advice.extend(advice::on_ungranted(&guarded, &roles.request));
     }
     if let Some(admin) = &roles.admin {
-        script.grant(admin, &unguarded).await?;
+        script.grant(admin, &unguarded, &mut supporting).await?;
     }
+    script.run(record(&meta, &roles, &login, &supporting)).await?;
 
     let widest_role = roles.admin.as_ref().unwrap_or(&roles.request);
     let mut policies = facts::policies(owner, exposure, widest_role).await?;
@@ -152,46 +152,34 @@ impl Script<'_> {
         self.statements.extend(statements);
         Ok(())
     }
-
-    async fn grant(&mut self, role: &str, tables: &[&Table]) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Grant {
-            statement: String,
-            is_allowed: bool,
-        }
-
-        let oids = array_literal(tables.iter().map(|table| table.oid.to_string()));
-        let grants: Vec<Grant> =
-            self.owner.json(include_str!("../../sql/setup/grants.sql"), &[role, &oids]).await?;
-        let (allowed, refused): (Vec<_>, Vec<_>) =
-            grants.into_iter().partition(|grant| grant.is_allowed);
-        self.advice.extend(
-            refused.iter().map(|g| format!("Only the object's owner can run: {}", g.statement)),
-        );
-        self.run(allowed.into_iter().map(|grant| grant.statement).collect::<Vec<_>>()).await
-    }
 }
 
-/// Brings `rebase.schema_meta` up to date, and opens schema `rebase`'s functions to a new role.
-fn record(meta: &Meta, roles: &Roles) -> Vec<String> {
-    let is_current = meta.format() == SCHEMA_FORMAT && meta.request_role() == Some(&roles.request);
-    if is_current && roles.created.is_empty() {
-        return Vec::new();
+/// Opens schema `rebase` to a new role, and brings `rebase.schema_meta` up to date.
+fn record(meta: &Meta, roles: &Roles, login: &Login, supporting: &BTreeSet<String>) -> Vec<String> {
+    let mut statements = Vec::new();
+    if meta.format() < SCHEMA_FORMAT || meta.request_role() != Some(&roles.request) {
+        // The login needs these if somebody else runs the script of a dry run for it.
+        let (role, login) = (identifier(&roles.request), identifier(&login.name));
+        statements.push(format!("GRANT USAGE ON SCHEMA rebase TO {role}, {login}"));
+        statements.push(format!("GRANT SELECT, INSERT, UPDATE ON rebase.schema_meta TO {login}"));
+    } else if roles.created.is_empty() && *supporting == meta.supporting_grants() {
+        return statements;
     }
     let request_roles: Vec<_> =
-        [Some(&roles.request), roles.admin.as_ref()].into_iter().flatten().cloned().collect();
+        std::iter::once(&roles.request).chain(&roles.admin).cloned().collect();
     let created: Vec<_> =
         meta.created_roles().chain(roles.created.iter().map(String::as_str)).collect();
-    vec![
-        format!("GRANT USAGE ON SCHEMA rebase TO {}", identifier(&roles.request)),
-        format!(
-            "INSERT INTO rebase.schema_meta (key, value)\n\
-             VALUES ('mcp_format', '{SCHEMA_FORMAT}'), ('request_roles', {}), ('mcp_created_roles', {})\n\
-             ON CONFLICT (key) DO UPDATE SET value = excluded.value",
-            escape_literal(&request_roles.join(",")),
-            escape_literal(&created.join(",")),
-        ),
-    ]
+    let rows = [
+        ("mcp_format", SCHEMA_FORMAT.to_string()),
+        ("request_roles", request_roles.join(",")),
+        ("mcp_created_roles", created.join(",")),
+        ("mcp_supporting_grants", serde_json::json!(supporting).to_string()),
+    ];
+    statements.push(format!(
+        "INSERT INTO rebase.schema_meta (key, value) VALUES\n  {}\nON CONFLICT (key) DO UPDATE SET value = excluded.value",
+        rows.map(|(key, value)| format!("('{key}', {})", escape_literal(&value))).join(",\n  ")
+    ));
+    statements
 }
 
 /// The default admin policies that the tables do not have yet.

@@ -16,7 +16,7 @@ const ADMIN_POLICY_TARGET: &str = "rebase_admin";
 
 #[derive(Deserialize)]
 pub(super) struct Login {
-    name: String,
+    pub name: String,
     is_superuser: bool,
     can_create_roles: bool,
     /// From Postgres 16, a grant says for itself whether it is inherited.
@@ -83,7 +83,9 @@ impl Roles {
         roles.is_ours = !found.contains_key(&request)
             || request.starts_with(DEFAULT_ROLE)
             || was_created(&request);
-        let is_new_choice = recorded != Some(&request);
+        // Either the role is new to this database, or this login is new to the role.
+        let is_new_choice = recorded != Some(&request)
+            || found.get(&request).is_some_and(|role| !role.can_be_taken);
         if roles.is_ours && is_new_choice && is_shared(owner, &[&request, &twin]).await? {
             return Err(Code::NotSetUp.because(format!(
                 "The role {request} is in use by another database's login, which could then read this \

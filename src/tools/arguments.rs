@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::Tool;
 use crate::error::{Code, Error, Result, excerpt, quoted, suggest};
-use crate::request::{Query, decode_stringified};
+use crate::json::decode_stringified;
+use crate::request::Query;
 
 pub(super) struct Argument {
     pub name: &'static str,
@@ -105,7 +106,7 @@ impl Arguments {
     /// A string is decoded once. The strings inside it stay as they are.
     pub fn object(&mut self, name: &str) -> Result<Map<String, Value>> {
         let value = self.value(name);
-        match decode_stringified(&value).unwrap_or(value) {
+        match decode_stringified(&value)?.unwrap_or(value) {
             Value::Object(object) => Ok(object),
             other => Err(wrong_type(name, "a JSON object", &other)),
         }

@@ -73,6 +73,7 @@ fn write_scalar(out: &mut Vec<u8>, scalar: &Scalar, mut bytes: &[u8]) -> Result 
 
 fn write_text(out: &mut Vec<u8>, text: &[u8]) -> Result {
     // With no early exit this is vectorised, and most text needs no escape.
+    #[expect(clippy::needless_bitwise_bool, reason = "a branch would prevent that")]
     let needs_escape = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
     if text.iter().fold(false, |found, byte| found | needs_escape(byte)) {
         return serialize(out, utf8(text)?);

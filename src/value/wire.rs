@@ -35,20 +35,21 @@ impl From<Unexpected> for Error {
 /// One row of a result.
 pub(crate) struct Row {
     types: Arc<[u32]>,
-    body: DataRowBody,
+    /// Absent if it was too large to take in.
+    body: Option<DataRowBody>,
 }
 
 impl Row {
-    pub fn new(types: Arc<[u32]>, body: DataRowBody) -> Self {
+    pub fn new(types: Arc<[u32]>, body: Option<DataRowBody>) -> Self {
         Self { types, body }
     }
 
-    pub fn byte_count(&self) -> usize {
-        self.body.buffer().len()
+    pub fn bytes(&self) -> Option<&[u8]> {
+        self.body.as_ref().map(DataRowBody::buffer)
     }
 
     pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
-        let mut rest = self.body.buffer();
+        let mut rest = self.bytes().unwrap_or_default();
         self.types.iter().map_while(move |&oid| take_cell(&mut rest, oid))
     }
 

@@ -1,7 +1,7 @@
 //! The life of the embedded server: starting anywhere, being shared, and never being left behind.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -230,5 +230,24 @@ async fn an_ephemeral_server_is_removed_however_its_process_ends() {
             !directory.exists() && log.as_ref().is_none_or(|log| log.try_lock().is_ok())
         })
         .await;
+    }
+}
+
+#[tokio::test]
+async fn a_run_as_root_leaves_a_project_to_its_owner() {
+    if !nix::unistd::geteuid().is_root() {
+        return;
+    }
+    let (project, owner) =
+        (Project::new(), nix::unistd::User::from_name("nobody").unwrap().unwrap().uid);
+    fs::create_dir_all(project.server()).unwrap();
+    nix::unistd::chown(&project.server(), Some(owner), None).unwrap();
+    let _held = project.hold_open().await;
+    for file in ["server.json", "server.log", "door.lock", "users.lock", "users.fifo"] {
+        assert_eq!(
+            fs::metadata(project.server().join(file)).unwrap().uid(),
+            owner.as_raw(),
+            "{file}"
+        );
     }
 }

@@ -189,6 +189,8 @@ async fn a_filter_that_is_not_understood_is_refused_with_the_way_forward() {
         (json!({"title": ["like"]}), "INVALID_WHERE", "exactly one value"),
         (json!({"pages": [">", 1, 2]}), "INVALID_WHERE", "exactly one value"),
         (json!({"pages": ["gt.1", 5]}), "INVALID_WHERE", "mixes"),
+        (json!(r#"{"id": [">", 1], "id": ["<", 3]}"#), "BAD_REQUEST", "\"id\" is given twice"),
+        (json!({"or": format!("({})", "a.".repeat(200_000))}), "UNKNOWN_FILTER_FIELD", "\"a\""),
         (json!([1]), "INVALID_WHERE", "takes an object"),
         (json!({"pages": "many"}), "INVALID_FILTER_VALUE", "whole number"),
         (json!({"state": "drafts"}), "INVALID_FILTER_VALUE", "Did you mean \"draft\"?"),

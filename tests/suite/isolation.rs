@@ -283,3 +283,29 @@ async fn an_identity_cannot_be_widened() {
         .unwrap_err();
     assert_eq!(refusal.code, Code::ReadOnly);
 }
+
+#[tokio::test]
+async fn a_view_cannot_reach_further_through_a_function() {
+    let database = notes().await;
+    if !has_invoker_views(&database).await {
+        return;
+    }
+    database.migrate("
+        CREATE TABLE salaries AS SELECT 1 AS id;
+        CREATE FUNCTION pay() RETURNS SETOF salaries LANGUAGE sql STABLE AS 'SELECT * FROM salaries';
+        CREATE FUNCTION indirect() RETURNS int LANGUAGE sql STABLE AS 'SELECT (pay()).id';
+        CREATE FUNCTION all_notes() RETURNS SETOF notes LANGUAGE sql IMMUTABLE SECURITY DEFINER AS 'TABLE notes';
+        CREATE FUNCTION me() RETURNS text LANGUAGE sql STABLE AS 'SELECT rebase.uid()';
+        CREATE VIEW one WITH (security_invoker) AS SELECT * FROM pay();
+        CREATE VIEW two WITH (security_invoker) AS SELECT indirect();
+        CREATE VIEW three WITH (security_invoker) AS SELECT * FROM all_notes();
+        CREATE VIEW mine WITH (security_invoker) AS SELECT * FROM notes WHERE owner_id IN (me(), rebase.uid())").await.unwrap();
+    let bo = Agent::user(&database, "bo").await;
+    for view in ["one", "two", "three"] {
+        assert_mentions(
+            &bo.list_refused(view, json!({}), "VIEW_NOT_READABLE").await,
+            &["calls a function"],
+        );
+    }
+    assert_eq!(bo.ids("mine", json!({})).await, json!([3]));
+}

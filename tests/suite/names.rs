@@ -58,6 +58,7 @@ async fn a_composite_key_is_given_whole() {
     assert_eq!(agent.get("texts", r#"{"lang": "en", "page": 7}"#).await["body"], "Hello");
     assert_eq!(agent.get("codes", "a:::b").await["note"], "kept whole");
     assert_mentions(&agent.delete("texts", "7").await.unwrap_err().text, &["\"page:::lang\""]);
+    assert_eq!(agent.delete("texts", "7::::de").await.unwrap_err().code, "BAD_REQUEST");
     assert_eq!(agent.all_pages("texts", json!({"limit": 1})).await.len(), 3);
 
     assert_eq!(
@@ -78,6 +79,7 @@ async fn rows_without_a_key_are_queried_but_not_addressed() {
         "
         CREATE TABLE log (level int, place point, extra json);
         CREATE TABLE nothing ();
+        CREATE TABLE elder (id int PRIMARY KEY); CREATE TABLE heir () INHERITS (elder);
         INSERT INTO log SELECT n % 2, point(n, 0), '{}' FROM generate_series(1, 4) n",
     )
     .await;
@@ -86,6 +88,7 @@ async fn rows_without_a_key_are_queried_but_not_addressed() {
         &["list_documents"],
     );
     assert_eq!(agent.delete("log", 1).await.unwrap_err().code, "NO_KEY");
+    assert_eq!(agent.delete("elder", 1).await.unwrap_err().code, "NO_KEY");
     let mut places = Vec::new();
     for offset in 0..4 {
         places.push(agent.list("log", json!({"orderBy": "level", "limit": 1, "offset": offset})).await["data"][0]["place"].take());

@@ -159,3 +159,14 @@ async fn a_given_limit_is_served_whole_or_refused_with_what_would_fit() {
     let written: Value = agent.update("papers", 1, json!({"title": "long"})).await.unwrap();
     assert_mentions(written.as_str().unwrap(), &["was stored", "8 MiB"]);
 }
+
+#[tokio::test]
+async fn a_huge_row_is_passed_over_and_the_connection_carries_on() {
+    let (_database, agent) =
+        open_database("CREATE TABLE blobs AS SELECT repeat('x', 40000000) AS body, 1 AS id").await;
+    assert_mentions(
+        &agent.list_refused("blobs", json!({}), "REPLY_TOO_LARGE").await,
+        &["One row alone", "`fields`"],
+    );
+    assert_eq!(agent.ids("blobs", json!({"fields": ["id"]})).await, json!([1]));
+}

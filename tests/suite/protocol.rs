@@ -177,6 +177,7 @@ async fn a_malformed_message_is_answered_and_the_server_carries_on() {
         ),
         (call(r#"{"collection":"\ud800"}"#), json!(7), -32700),
         (call(&format!(r#"{{"x":"{}"}}"#, "x".repeat(17 << 20))), json!(null), -32600),
+        (call(r#"{"where":{"id":1.5,"id":2}}"#), json!(7), -32602),
         (r#"{"id":7,"method":"ping"}"#.to_owned(), json!(7), -32600),
     ] {
         server.send(&line).await;

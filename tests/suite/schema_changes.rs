@@ -110,3 +110,20 @@ async fn a_change_that_breaks_no_statement_is_found_in_the_background() {
     database.sql("ALTER TABLE notes DROP CONSTRAINT notes_folder_id_fkey").await.unwrap();
     eventually("the relation was dropped", async || folders().await["notes"].is_null()).await;
 }
+
+#[tokio::test]
+async fn a_table_that_takes_anothers_name_is_not_trusted_as_it() {
+    let database = notes().await;
+    let bo = Agent::user(&database, "bo").await;
+    warm_up(&bo, "notes").await;
+    let swap = "CREATE TABLE copy AS TABLE notes; ALTER TABLE notes RENAME TO old; ALTER TABLE copy RENAME TO notes; GRANT ALL ON notes TO PUBLIC";
+    database.sql(swap).await.unwrap();
+    bo.list_refused("notes", json!({}), "FORBIDDEN").await;
+}
+
+#[tokio::test]
+async fn a_lock_on_one_table_does_not_hold_up_the_others() {
+    let database = notes().await;
+    database.sql("BEGIN; LOCK notes").await.unwrap();
+    assert_eq!(Agent::service(&database).await.ids("labels", json!({})).await, json!([1]));
+}

@@ -86,15 +86,18 @@ async fn it_grants_what_policies_and_triggers_need_and_no_more() {
         CREATE TABLE private.audit (id serial, what text);
         CREATE TABLE private.behind_definer (id int);
         CREATE TABLE unrelated (id int);
+        CREATE TABLE reasons (); CREATE TABLE private.reasons ();
         CREATE FUNCTION private.is_banned() RETURNS boolean LANGUAGE plpgsql STABLE
-            AS 'BEGIN RETURN EXISTS (SELECT FROM private.bans WHERE uid = rebase.uid()); END';
+            AS 'BEGIN -- Some day, delete from unrelated.
+                RETURN EXISTS (SELECT FROM private.bans b, reasons WHERE uid = rebase.uid()); END';
         CREATE FUNCTION private.is_open() RETURNS boolean LANGUAGE sql SECURITY DEFINER
             AS 'SELECT NOT EXISTS (SELECT FROM private.behind_definer)';
         CREATE FUNCTION private.log() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN INSERT INTO private.audit (what) VALUES (tg_op); RETURN new; END';
         REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA private FROM PUBLIC;
-        CREATE TABLE tasks (id serial PRIMARY KEY, team int);
-        CREATE TRIGGER log AFTER INSERT ON tasks FOR EACH ROW EXECUTE FUNCTION private.log();
+        CREATE TABLE tasks (id serial PRIMARY KEY, team int) PARTITION BY RANGE (id);
+        CREATE TABLE all_tasks PARTITION OF tasks DEFAULT;
+        CREATE TRIGGER log AFTER INSERT ON all_tasks FOR EACH ROW EXECUTE FUNCTION private.log();
         ALTER TABLE tasks ENABLE ROW LEVEL SECURITY;
         CREATE POLICY team ON tasks USING (
             team IN (SELECT team FROM private.members WHERE uid = rebase.uid()) AND NOT private.is_banned() AND private.is_open()
@@ -108,7 +111,7 @@ async fn it_grants_what_policies_and_triggers_need_and_no_more() {
                    WHERE grantee = 'rebase_user' GROUP BY 1 ORDER BY 1; SELECT count(*) FROM pg_default_acl";
     assert_eq!(
         database.sql(granted).await.unwrap(),
-        "audit|INSERT\nbans|SELECT\nmembers|SELECT\ntasks|DELETE,INSERT,SELECT,UPDATE\n0"
+        "audit|INSERT\nbans|SELECT\nmembers|SELECT\nreasons|SELECT\ntasks|DELETE,INSERT,SELECT,UPDATE\n0"
     );
 }
 
@@ -185,12 +188,22 @@ async fn two_hosted_owners_each_get_their_own_database_only() {
 }
 
 #[tokio::test]
-async fn a_login_that_cannot_do_it_is_told_who_can() {
+async fn a_login_that_cannot_do_it_has_an_administrator_run_its_script() {
     let server = own_server(&[]);
     let root = TestDatabase::empty_on(&server).await.unwrap();
+    hosted_database(&server, &root, "neighbour").await;
     root.sql("CREATE ROLE weak LOGIN PASSWORD 'pw'").await.unwrap();
-    let url = format!("postgres://weak:pw@127.0.0.1:{}/rebase", server.port());
+    root.sql("CREATE DATABASE weak OWNER weak").await.unwrap();
+    let url = format!("postgres://weak:pw@127.0.0.1:{}/weak", server.port());
     assert_mentions(rebase(&url, &["db", "setup"]).await.failure(), &["CREATEROLE", "--dry-run"]);
+
+    run_as(&server.url_of("weak"), rebase(&url, &["db", "setup", "--dry-run"]).await.success())
+        .await
+        .unwrap();
+    run_as(&url, NOTES).await.unwrap();
+    rebase(&url, &["db", "setup"]).await.success();
+    assert_eq!(rebase(&url, &COUNT_NOTES).await.json(), json!({"count": 2}));
+    assert!(run_as(&url, "SET ROLE rebase_user").await.is_err());
 }
 
 #[tokio::test]
@@ -219,4 +232,29 @@ async fn a_newer_format_is_refused() {
     for command in [&COUNT_NOTES[..], &["db", "setup"]] {
         assert_mentions(rebase(database.url(), command).await.failure(), &["format 99", "Upgrade"]);
     }
+}
+
+#[tokio::test]
+async fn it_never_widens_what_somebody_narrowed() {
+    let database = notes().await;
+    database
+        .migrate(
+            "
+        REVOKE UPDATE, DELETE ON notes FROM rebase_user;
+        CREATE TABLE people (id int PRIMARY KEY, is_admin boolean);
+        CREATE TABLE teams (id int);
+        ALTER TABLE people ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY member ON people USING (id IN (SELECT id FROM teams));
+        GRANT SELECT (id) ON people TO rebase_user",
+        )
+        .await
+        .unwrap();
+    // Our own partial grant is widened, once that table is guarded.
+    database.migrate("ALTER TABLE teams ENABLE ROW LEVEL SECURITY").await.unwrap();
+    let can_update = "SELECT has_any_column_privilege('rebase_user', name, 'UPDATE') FROM unnest('{notes,people,teams}'::text[]) name";
+    assert_eq!(database.sql(can_update).await.unwrap(), "f\nf\nt");
+    assert_mentions(
+        rebase(database.url(), &["db", "setup"]).await.success(),
+        &["Nothing to do", "public.notes, public.people"],
+    );
 }

@@ -265,3 +265,50 @@ async fn random_numbers_and_days_read_as_postgres_prints_them() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_long_number_in_json_stays_a_number_when_it_moves() {
+    let (database, agent) = open_database(
+        r#"
+        CREATE TABLE docs (id int PRIMARY KEY, list jsonb, raw json);
+        INSERT INTO docs VALUES (1, '[9007199254740993]', '"\u0000"')"#,
+    )
+    .await;
+    for (sent, stored) in [
+        (
+            json!([1, "9007199254740993", "9007199254740995"]),
+            r#"[1, 9007199254740993, "9007199254740995"]"#,
+        ),
+        (json!({"$pull": "9007199254740993"}), r#"[1, "9007199254740995"]"#),
+    ] {
+        agent.update("docs", 1, json!({ "list": sent, "raw": 1 })).await.unwrap();
+        assert_eq!(
+            database.sql("SELECT list, raw FROM docs").await.unwrap(),
+            format!("{stored}|1")
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_cursor_follows_each_types_own_order() {
+    let (_database, agent) = open_database(
+        "
+        CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE TYPE pair AS (n int, t text);
+        CREATE TABLE words (id ext.citext PRIMARY KEY, p pair);
+        INSERT INTO words VALUES ('a', '(1,)'), ('B', '(,)'), ('c', NULL), ('D', '(,)')",
+    )
+    .await;
+    for order in ["id", "id:desc", "p", "p:desc"] {
+        let paged = agent.all_pages("words", json!({ "orderBy": order, "limit": 1 })).await;
+        assert_eq!(
+            json!(paged),
+            agent.list("words", json!({ "orderBy": order })).await["data"],
+            "{order}"
+        );
+    }
+    assert_eq!(
+        agent.ids("words", json!({"where": {"id": ["b", "C"], "p": ["!=", null]}})).await,
+        json!(["B"])
+    );
+    assert_eq!(agent.get("words", "d").await["id"], "D");
+}

@@ -132,3 +132,24 @@ async fn a_write_that_postgres_does_not_keep_is_no_success() {
     );
     assert_eq!(database.sql("SELECT count(*) FROM seats").await.unwrap(), "2");
 }
+
+#[tokio::test]
+async fn a_trigger_that_takes_a_write_is_not_mistaken_for_a_policy() {
+    let (database, agent) = open_database("
+        CREATE TABLE posts (id int PRIMARY KEY, state text);
+        CREATE FUNCTION retire() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$ BEGIN
+            UPDATE posts SET state = CASE state WHEN 'live' THEN 'old' ELSE 'gone' END WHERE id = old.id; RETURN NULL;
+        END $$;
+        CREATE TRIGGER retire BEFORE DELETE ON posts FOR EACH ROW EXECUTE FUNCTION retire();
+        CREATE TRIGGER lazy BEFORE UPDATE ON posts FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+        CREATE POLICY not_gone ON posts AS RESTRICTIVE USING (state <> 'gone');
+        INSERT INTO posts VALUES (1, 'live')").await;
+    assert_eq!(
+        agent.update("posts", 1, json!({"state": "live"})).await.unwrap_err().code,
+        "NOTHING_WRITTEN"
+    );
+    assert_mentions(&agent.delete("posts", 1).await.unwrap_err().text, &["still in", "trigger"]);
+    assert_eq!(agent.delete("posts", 1).await.unwrap(), "Deleted document 1 from posts");
+    assert_eq!(agent.delete("posts", 1).await.unwrap_err().code, "NOT_FOUND");
+    assert_eq!(database.sql("SELECT state FROM posts").await.unwrap(), "gone");
+}
