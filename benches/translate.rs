@@ -7,6 +7,10 @@ use rebase::harness::TestDatabase;
 use rebase::{Caller, Query};
 use serde_json::{Value, json};
 
+/// As in the binaries.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const SCHEMA: &str = "
     CREATE TABLE shops (id int PRIMARY KEY, name text NOT NULL);
     CREATE TABLE orders (

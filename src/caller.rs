@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::error::{Code, Result, quoted};
+use crate::limits;
 
 const ADMIN_ROLE: &str = "admin";
 
@@ -88,6 +89,10 @@ impl Caller {
             return Err(Code::BadRequest.because(format!(
                 "{name} cannot be set by name: it comes from --as, --roles and --claims."
             )));
+        }
+        if self.settings.len() >= limits::SETTINGS {
+            return Err(Code::BadRequest
+                .because(format!("A caller has at most {} settings.", limits::SETTINGS)));
         }
         self.settings.push((name, value.to_owned()));
         Ok(self)

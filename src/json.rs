@@ -1,6 +1,6 @@
 //! Reading JSON that callers wrote.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
@@ -29,6 +29,10 @@ pub(crate) fn refuse_repeated_keys(json: &[u8]) -> Result<()> {
 }
 
 struct UniqueKeys;
+
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for UniqueKeys {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -61,12 +65,16 @@ impl<'de> Visitor<'de> for UniqueKeys {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
-        let mut seen = HashSet::new();
-        while let Some((key, Self)) = members.next_entry::<String, Self>()? {
-            if let Some(key) = seen.replace(key) {
-                return Err(A::Error::custom(format!("The key {} is given twice", quoted(&key))));
-            }
+        let mut keys = Vec::new();
+        while let Some((Key(key), Self)) = members.next_entry()? {
+            keys.push(key);
         }
-        Ok(self)
+        keys.sort_unstable();
+        match keys.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(twice) => {
+                Err(A::Error::custom(format!("The key {} is given twice", quoted(&twice[0]))))
+            }
+            None => Ok(self),
+        }
     }
 }

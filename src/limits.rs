@@ -32,5 +32,7 @@ pub const INCLUDES: usize = 100;
 /// Parameters of one statement: the wire protocol counts them in 16 bits.
 pub const PARAMETERS: usize = i16::MAX as usize;
 
+/// Settings of a caller's own. They are arguments of one function, of which Postgres allows 100.
+pub const SETTINGS: usize = 64;
 /// Prepared statements that one connection keeps.
 pub const PREPARED_STATEMENTS: usize = 256;

@@ -31,12 +31,15 @@ impl Identity {
     pub fn of(caller: &Caller) -> Self {
         let (names, values): (Vec<_>, Vec<_>) = caller.settings().into_iter().unzip();
         let names = names.iter().map(String::as_str).chain(["role"]);
-        let calls: Vec<_> = std::iter::zip(names, 1..)
+        let mut calls: Vec<_> = std::iter::zip(names, 1..)
             .map(|(name, number)| set_config(name, &format!("${number}"), true))
             .collect();
-        let for_writes = format!("SELECT {}", calls.join(", "));
-        let for_reads =
-            format!("{for_writes}, {}", set_config("transaction_read_only", "'on'", true));
+        // One number comes back, in place of every value.
+        let select =
+            |calls: &[String]| format!("SELECT pg_catalog.num_nulls({})", calls.join(", "));
+        let for_writes = select(&calls);
+        calls.push(set_config("transaction_read_only", "'on'", true));
+        let for_reads = select(&calls);
         Self { for_writes, for_reads, values }
     }
 }

@@ -1,5 +1,6 @@
 //! The tools as an MCP server. Only this module knows JSON-RPC.
 
+mod boxed;
 mod envelope;
 mod transport;
 
@@ -18,6 +19,7 @@ use tokio::net::UnixStream;
 pub use envelope::unwrap as unwrap_envelope;
 
 use crate::tools::{Effect, Reply, Tool, Toolbox};
+use boxed::Boxed;
 use transport::LineTransport;
 
 /// Serves one client until its input ends and its last call is answered.
@@ -28,7 +30,7 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let engine = toolbox.session().engine().clone();
     let (transport, writer) = LineTransport::new(input, output);
-    match Server(toolbox).serve(transport).await {
+    match Boxed(Server(toolbox)).serve(transport).await {
         Ok(running) => drop(running.waiting().await?),
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(error) => return Err(error.into()),

@@ -9,8 +9,9 @@ use std::collections::HashSet;
 use std::io;
 
 use rmcp::model::{
-    CallToolRequest, ClientJsonRpcMessage, ClientNotification, ErrorData, JsonRpcMessage,
-    JsonRpcRequest, RequestId, ServerJsonRpcMessage,
+    CallToolRequest, CallToolRequestMethod, CallToolRequestParams, ClientJsonRpcMessage,
+    ClientNotification, ErrorData, JsonRpcMessage, JsonRpcVersion2_0, RequestId,
+    ServerJsonRpcMessage,
 };
 use rmcp::{RoleServer, transport::Transport};
 use serde::Deserialize;
@@ -23,6 +24,9 @@ use tokio::task::JoinHandle;
 use crate::limits;
 
 const BUFFER_BYTES: usize = 64 << 10;
+
+/// A message, or the error to answer it with.
+type Parsed = Result<ClientJsonRpcMessage, Box<ServerJsonRpcMessage>>;
 
 pub(super) struct LineTransport<R> {
     input: BufReader<R>,
@@ -58,9 +62,7 @@ impl<R: AsyncRead + Unpin> LineTransport<R> {
     }
 
     /// Reads to the end of a line. `None` is a line with nothing to act on or to answer.
-    async fn read_message(
-        &mut self,
-    ) -> Option<Result<ClientJsonRpcMessage, Box<ServerJsonRpcMessage>>> {
+    async fn read_message(&mut self) -> Option<Parsed> {
         let room = limits::MESSAGE_BYTES + 1 - self.line.len();
         let read = (&mut self.input).take(room as u64).read_until(b'\n', &mut self.line).await;
         let is_too_long = self.line.len() > limits::MESSAGE_BYTES && !self.line.ends_with(b"\n");
@@ -144,7 +146,7 @@ impl<R: AsyncRead + Send + Unpin> Transport<RoleServer> for LineTransport<R> {
     }
 }
 
-fn parse(line: &[u8]) -> Option<Result<ClientJsonRpcMessage, Box<ServerJsonRpcMessage>>> {
+fn parse(line: &[u8]) -> Option<Parsed> {
     /// As much of a message as is needed to answer it.
     #[derive(Deserialize)]
     struct Head {
@@ -157,14 +159,8 @@ fn parse(line: &[u8]) -> Option<Result<ClientJsonRpcMessage, Box<ServerJsonRpcMe
         return None;
     }
     // The general parser tries each kind of request in turn, which takes longer than most calls.
-    if let Ok(call) = serde_json::from_slice::<JsonRpcRequest<CallToolRequest>>(line) {
-        return Some(match crate::json::refuse_repeated_keys(line) {
-            Ok(()) => Ok(JsonRpcMessage::request(call.request.into(), call.id)),
-            Err(error) => Err(Box::new(JsonRpcMessage::error(
-                ErrorData::invalid_params(error.message, None),
-                Some(call.id),
-            ))),
-        });
+    if let Ok(call) = serde_json::from_slice::<ToolCall>(line) {
+        return Some(call.into_message(line));
     }
     let cause = match serde_json::from_slice(line) {
         Ok(message) => return Some(Ok(message)),
@@ -180,6 +176,34 @@ fn parse(line: &[u8]) -> Option<Result<ClientJsonRpcMessage, Box<ServerJsonRpcMe
         ErrorData::parse_error(format!("The message cannot be read as JSON: {cause}"), None)
     };
     Some(Err(Box::new(JsonRpcMessage::error(error, id))))
+}
+
+#[derive(Deserialize)]
+struct ToolCall {
+    #[serde(rename = "jsonrpc")]
+    _version: JsonRpcVersion2_0,
+    #[serde(rename = "method")]
+    _method: CallToolRequestMethod,
+    id: RequestId,
+    params: CallToolRequestParams,
+}
+
+impl ToolCall {
+    fn into_message(mut self, line: &[u8]) -> Parsed {
+        if let Err(error) = crate::json::refuse_repeated_keys(line) {
+            return Err(Box::new(JsonRpcMessage::error(
+                ErrorData::invalid_params(error.message, None),
+                Some(self.id),
+            )));
+        }
+        // rmcp looks for `_meta` among a request's extensions.
+        let meta = self.params.meta.take();
+        let mut request = CallToolRequest::new(self.params);
+        if let Some(meta) = meta {
+            request.extensions.insert(meta);
+        }
+        Ok(JsonRpcMessage::request(request.into(), self.id))
+    }
 }
 
 fn to_line(message: &ServerJsonRpcMessage) -> io::Result<Vec<u8>> {
