@@ -65,6 +65,7 @@ pub enum Code {
     RelationNotWritable,
     KeyImmutable,
     NothingWritten,
+    DeleteCascades,
     WriteDenied,
     NotFound,
     // The database.

@@ -118,27 +118,26 @@ impl Connection {
         }
     }
 
-    /// Runs the steps as one transaction in one round trip. Only the last one's rows are passed
-    /// on, and its count of rows is returned.
-    pub async fn exchange<const N: usize>(
+    /// Runs the steps as one transaction in one round trip. The rows of the step at `main` are
+    /// passed on, and its count of rows is returned.
+    pub async fn exchange(
         &mut self,
-        steps: [Step<'_>; N],
+        steps: &[Step<'_>],
+        main: usize,
         on_row: &mut impl FnMut(Row),
     ) -> Result<u64, Fault> {
         let lost =
             |cause: io::Error| Fault::Lost { cause: cause.to_string(), may_have_committed: true };
 
         self.is_idle = false;
-        let mut sent = self.send(&steps).await.map_err(lost)?;
+        let mut sent = self.send(steps).await.map_err(lost)?;
         let (mut completed, mut row_count, mut raised) = (0, 0, None);
         while !self.is_idle {
             let message = match self.receive().await.map_err(lost)? {
                 Received::Other(message) => message,
                 Received::Row(body) => {
-                    if let Some(types) = sent
-                        .last()
-                        .and_then(|last| last.result_types.as_ref())
-                        .filter(|_| completed == N - 1)
+                    if let Some(types) =
+                        sent[main].result_types.as_ref().filter(|_| completed == main)
                     {
                         on_row(Row::new(Arc::clone(types), body));
                     }
@@ -153,16 +152,18 @@ impl Connection {
                 }
                 (Message::NoData, Some(step)) => step.result_types = Some(Arc::default()),
                 (Message::CommandComplete(body), _) => {
-                    let tag = body.tag().map_err(lost)?;
-                    row_count =
-                        tag.rsplit(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0);
+                    if completed == main {
+                        let count = body.tag().map_err(lost)?.rsplit(' ').next();
+                        row_count = count.and_then(|count| count.parse().ok()).unwrap_or(0);
+                    }
                     completed += 1;
                 }
                 (Message::ErrorResponse(body), _) => {
                     let error = Raised::parse(&body).map_err(lost)?;
                     if error.ends_session() {
                         // Postgres commits after the last step, and a pooler knows nothing.
-                        let may_have_committed = completed == N || !error.is_from_postgres();
+                        let may_have_committed =
+                            completed == steps.len() || !error.is_from_postgres();
                         return Err(Fault::Lost { cause: error.message, may_have_committed });
                     }
                     raised = Some(Box::new(error));

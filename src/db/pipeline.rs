@@ -137,11 +137,12 @@ impl Pipeline {
             .then(|| format!("{claim}, {}", self.pool.manager().settings(true)));
         let values: Vec<_> = identity.values.iter().map(String::as_str).chain([role]).collect();
         let parameters: Vec<_> = statement.parameters().iter().map(String::as_str).collect();
-        let steps = [
+        let mut steps = vec![
             Step { text: with_settings.as_ref().unwrap_or(claim), parameters: &values },
             Step { text: statement.text(), parameters: &parameters },
         ];
-        connection.exchange(steps, on_row).await
+        steps.extend(statement.check.as_deref().map(|text| Step { text, parameters: &[] }));
+        connection.exchange(&steps, 1, on_row).await
     }
 }
 
@@ -188,12 +189,13 @@ impl Connector {
             Connection::take_over(login).await.map_err(|cause| failed(&cause.to_string()))?;
         if !connection.is_pooled() {
             let text = format!("SELECT {}", self.settings(false));
-            connection.exchange([Step { text: &text, parameters: &[] }], &mut drop).await.map_err(
-                |fault| match fault {
+            connection
+                .exchange(&[Step { text: &text, parameters: &[] }], 0, &mut drop)
+                .await
+                .map_err(|fault| match fault {
                     Fault::Raised(raised) => failed(&raised.message),
                     Fault::Lost { cause, .. } => failed(&cause),
-                },
-            )?;
+                })?;
         }
         Ok(connection)
     }

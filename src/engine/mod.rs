@@ -153,6 +153,7 @@ fn may_follow_ddl(code: &Code) -> bool {
         Code::NotFound
             | Code::WriteDenied
             | Code::NothingWritten
+            | Code::DeleteCascades
             | Code::ReadOnly
             | Code::ReplyTooLarge
             | Code::StatementTimeout

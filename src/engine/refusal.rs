@@ -6,7 +6,7 @@ use crate::catalog::Collection;
 use crate::db::Raised;
 use crate::error::{Code, Error};
 use crate::introspect::is_guard_failure;
-use crate::plan::Statement;
+use crate::plan::{Statement, cascade};
 
 pub(super) fn explain(
     raised: &Raised,
@@ -22,6 +22,9 @@ pub(super) fn explain(
 
     match raised.state {
         _ if is_guard_failure(raised) => Code::SchemaDrift.because(format!("{name:?} changed during the call. Try again.")),
+        SqlState::UNDEFINED_OBJECT if message.contains(cascade::TRIPWIRE) => Code::DeleteCascades.because(
+            "This delete would also delete or unlink other rows, so nothing was deleted. Delete or move those first.",
+        ),
         SqlState::INSUFFICIENT_PRIVILEGE if routine == "ExecWithCheckOptions" => Code::WriteDenied.because(format!(
             "Row-level security does not let this caller store such a row in {name:?}. Nothing changed."
         )),

@@ -4,9 +4,9 @@ use serde_json::{Map, Value};
 
 use super::{Session, row};
 use crate::catalog::{Catalog, Collection};
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, listed};
 use crate::plan::write::{self, Returning, Write};
-use crate::plan::{Key, Shape};
+use crate::plan::{Key, Shape, cascade};
 use crate::value::wire::Row;
 
 /// A write that was committed.
@@ -68,8 +68,12 @@ impl Session {
             if is_intercepted && let Some(missing) = look().await? {
                 return Err(missing);
             }
-            if self.run_write(&catalog, &write).await?.0 > 0 {
-                return Ok(());
+            match self.run_write(&catalog, &write).await {
+                Ok((0, _)) => {}
+                Err(error) if error.code == Code::DeleteCascades => {
+                    return Err(Box::pin(self.naming_dependents(error, &catalog, write.collection, id)).await);
+                }
+                result => return result.map(drop),
             }
             match look().await? {
                 Some(_) if is_intercepted => Ok(()),
@@ -124,6 +128,27 @@ impl Session {
             .zip(probe.refusals)
             .find(|(holds, _)| !holds.is_true())
             .map(|(_, refusal)| refusal))
+    }
+
+    async fn naming_dependents(
+        &self,
+        mut error: Error,
+        catalog: &Catalog,
+        collection: &Collection,
+        id: &Value,
+    ) -> Error {
+        let Ok((statement, relations)) = cascade::visible_dependents(catalog, &collection.name, id)
+        else {
+            return error;
+        };
+        if let Ok((_, Some(row))) = self.run_for_row(catalog, collection, &statement).await {
+            let seen = row.cells().zip(relations).filter(|(is_seen, _)| is_seen.is_true());
+            let names: Vec<_> = seen.map(|(_, relation)| relation.name.as_str()).collect();
+            if !names.is_empty() {
+                error.message = format!("{} See its relations: {}.", error.message, listed(&names));
+            }
+        }
+        error
     }
 
     fn denied(&self, verb: &str, collection: &str, id: &Value) -> Error {

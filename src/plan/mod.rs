@@ -2,6 +2,7 @@
 //! is refused before a connection is taken.
 
 mod assignment;
+pub(crate) mod cascade;
 mod condition;
 mod filter;
 mod key;

@@ -16,6 +16,8 @@ pub struct Statement {
     text: String,
     parameters: Vec<String>,
     writes: bool,
+    /// Runs next in the same transaction, and undoes it by failing.
+    pub(crate) check: Option<String>,
 }
 
 impl Statement {
@@ -39,8 +41,12 @@ impl Statement {
     }
 
     pub(super) fn reading(query: &impl QueryStatementWriter) -> Result<Self> {
-        let mut statement =
-            Self { text: String::with_capacity(1024), parameters: Vec::new(), writes: false };
+        let mut statement = Self {
+            text: String::with_capacity(1024),
+            parameters: Vec::new(),
+            writes: false,
+            check: None,
+        };
         query.build_collect_into(PostgresQueryBuilder, &mut statement);
         if statement.parameters.len() > limits::PARAMETERS {
             return Err(Code::QueryTooLarge.because(format!(

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::projection::project;
 use super::sql::all;
 use super::table::Table;
-use super::{Key, Shape, Statement, assignment};
+use super::{Key, Shape, Statement, assignment, cascade};
 use crate::catalog::{Catalog, Collection, Field, find_field};
 use crate::error::{Code, Error, Result};
 use crate::request::Selection;
@@ -105,12 +105,11 @@ pub(crate) fn update<'c>(
 pub(crate) fn delete<'c>(catalog: &'c Catalog, collection: &str, id: &Value) -> Result<Write<'c>> {
     let table = writable(catalog, collection)?;
     let mut delete = Query::delete();
+    let (noting, check) = cascade::check(table);
     delete.from_table(table.reference()).and_where(table.guard()).and_where(by_id(table, id)?);
-    Ok(Write {
-        collection: table.collection,
-        statement: Statement::writing(&delete)?,
-        shape: Shape::default(),
-    })
+    let mut statement = Statement::writing(delete.returning(ReturningClause::Exprs(vec![noting])))?;
+    statement.check = Some(check);
+    Ok(Write { collection: table.collection, statement, shape: Shape::default() })
 }
 
 /// Returns the row if the update policies let the caller at it.

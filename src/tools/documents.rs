@@ -153,7 +153,7 @@ pub(super) static TOOLS: [Tool; 8] = [
     Tool {
         name: "delete_document",
         title: "Delete a document",
-        description: "Delete one row. This is final, and follows the foreign keys' ON DELETE rules.",
+        description: "Delete one row. This is final. It is refused if other rows would go with it or lose their link.",
         effect: Effect::Destroys,
         arguments: &[COLLECTION, ID],
         handler: |session, arguments| Box::pin(delete(session, arguments)),

@@ -309,3 +309,38 @@ async fn a_view_cannot_reach_further_through_a_function() {
     }
     assert_eq!(bo.ids("mine", json!({})).await, json!([3]));
 }
+
+#[tokio::test]
+async fn a_delete_never_takes_or_unlinks_other_rows() {
+    let database = notes().await;
+    database.migrate("
+        CREATE TABLE replies (id int PRIMARY KEY, note_id int REFERENCES notes ON DELETE CASCADE, owner_id text)
+            PARTITION BY RANGE (id);
+        CREATE TABLE all_replies PARTITION OF replies DEFAULT;
+        CREATE TABLE pins (note_id int REFERENCES notes ON DELETE CASCADE, label_id int REFERENCES labels);
+        ALTER TABLE replies ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON replies USING (owner_id = rebase.uid());
+        ALTER TABLE notes ADD parent_id int REFERENCES notes ON DELETE SET NULL;
+        INSERT INTO notes (owner_id) SELECT 'bo' FROM generate_series(4, 6);
+        INSERT INTO replies VALUES (1, 3, 'ann'), (2, 4, 'bo');
+        UPDATE notes SET parent_id = 5 WHERE id = 1;
+        INSERT INTO pins VALUES (6, 1)").await.unwrap();
+    let bo = Agent::user(&database, "bo").await;
+    let everything = async || database.sql("TABLE notes; TABLE replies").await.unwrap();
+    let before = everything().await;
+    for (id, is_seen) in [(3, false), (4, true), (5, false)] {
+        let refusal = bo.delete("notes", id).await.unwrap_err();
+        assert_eq!(
+            (refusal.code.as_str(), refusal.text.contains("relations: replies.")),
+            ("DELETE_CASCADES", is_seen),
+            "{id}"
+        );
+    }
+    assert_eq!(everything().await, before);
+
+    bo.delete("replies", 2).await.unwrap();
+    for id in [4, 6] {
+        bo.delete("notes", id).await.unwrap();
+    }
+    assert_eq!(database.sql("SELECT count(*) FROM pins").await.unwrap(), "0");
+}
