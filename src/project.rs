@@ -185,7 +185,7 @@ fn read_env_file(
 ) -> Result<()> {
     let Some(text) = crate::text_file::read(&directory.join(file))? else { return Ok(()) };
     // Only our lines are parsed. The rest are the app's, whose parser may accept what ours does not.
-    for (line, number) in text.lines().zip(1..) {
+    for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
         let declared = line.trim_start().trim_start_matches("export ").trim_start().to_uppercase();
         let name: String =
             declared.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '_').collect();

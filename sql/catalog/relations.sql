@@ -86,9 +86,11 @@ SELECT coalesce(json_agg(json_build_object(
   ),
   'last_column', c.relnatts,
   'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-  'intercepts_deletes', EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '4') OR EXISTS (
+  'intercepts_deletes', c.oid IN (
+    SELECT ev_class FROM pg_rewrite WHERE ev_type = '4'
+    UNION ALL
     -- The bits of ROW, BEFORE and DELETE.
-    SELECT FROM pg_trigger WHERE tgtype & 11 = 11 AND c.oid IN (tgrelid, pg_partition_root(tgrelid))
+    SELECT coalesce(pg_partition_root(tgrelid)::oid, tgrelid) FROM pg_trigger WHERE tgtype & 11 = 11
   ),
   'columns', (
     SELECT coalesce(json_agg(json_build_object(

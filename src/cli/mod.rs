@@ -3,18 +3,17 @@
 mod db;
 mod demo;
 mod options;
+mod query;
 
 use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
-use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::request::Query;
-use options::{JsonObject, ServerOptions, SessionOptions};
+use options::ServerOptions;
 
 /// Let AI agents work on Postgres as a particular person, with row-level security as the judge.
 #[derive(Parser)]
@@ -39,31 +38,9 @@ enum Command {
     /// Serve MCP on standard input and output
     Mcp(ServerOptions),
     /// Call one tool, and print its result
-    Call {
-        /// A tool's name, such as `list_documents`
-        tool: String,
-        /// Its arguments
-        #[arg(value_name = "JSON", default_value = "{}")]
-        arguments: JsonObject,
-        #[command(flatten)]
-        server: ServerOptions,
-    },
+    Call(query::CallOptions),
     /// Print the SQL and the parameters that a query becomes
-    Sql {
-        /// The collection to query
-        collection: String,
-        /// The other arguments of `list_documents`
-        #[arg(value_name = "JSON", default_value = "{}")]
-        query: JsonObject,
-        /// Print Postgres's plan instead, policies included
-        #[arg(long)]
-        explain: bool,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-        #[command(flatten)]
-        session: SessionOptions,
-    },
+    Sql(query::SqlOptions),
     /// Prepare a database, or run the embedded one
     #[command(subcommand)]
     Db(db::Command),
@@ -105,31 +82,8 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo(options) => demo::run(options).await,
         Command::Mcp(server) => crate::mcp::serve_stdio(server.toolbox()?).await,
-        Command::Call { tool, arguments, server } => {
-            let toolbox = server.toolbox()?;
-            let reply = tokio::select! {
-                reply = toolbox.call(&tool, arguments.0) => Some(reply),
-                () = interruption()? => None,
-            };
-            toolbox.session().engine().settle().await;
-            print(reply.context("Interrupted")??.into_text())
-        }
-        Command::Sql { collection, query, explain, json, session } => {
-            let (session, query) = (session.open(false)?.0, Query::parse(&query.0)?);
-            if explain {
-                let plan = session.explain(&collection, &query).await?;
-                return if json { print(json!({ "plan": plan })) } else { print(plan) };
-            }
-            let statement = session.catalog().await?.translate(&collection, &query)?;
-            if json {
-                return print(
-                    json!({ "sql": statement.text(), "parameters": statement.parameters() }),
-                );
-            }
-            print(format_args!("{statement};"))?;
-            std::iter::zip(1.., statement.parameters())
-                .try_for_each(|(number, value)| print(format_args!("-- ${number} = {value:?}")))
-        }
+        Command::Call(options) => query::call(options).await,
+        Command::Sql(options) => query::sql(options).await,
         Command::Db(command) => db::run(command).await,
     }
 }

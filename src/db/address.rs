@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio_postgres::Config;
 
 use super::conninfo::{self, Keywords};
+use super::home_files::{self, in_home};
 use super::tls::Tls;
 use crate::error::suggest;
 
@@ -98,7 +99,7 @@ impl Address {
     /// environment variables as libpq does.
     pub fn parse(text: &str) -> Result<Self> {
         let mut keywords = conninfo::parse(text)?;
-        add_service(&mut keywords)?;
+        home_files::add_service(&mut keywords)?;
         for (keyword, variable) in VARIABLES {
             if let Ok(value) = std::env::var(variable) {
                 keywords.entry(keyword.to_owned()).or_insert(value);
@@ -178,28 +179,11 @@ impl Address {
         config
     }
 
-    /// The first match in the password file, which libpq ignores if others can read it.
     fn stored_password(&self, endpoint: &Endpoint) -> Option<String> {
-        use std::os::unix::fs::PermissionsExt;
-
-        let path = self.password_file.as_ref()?;
-        path.metadata().ok().filter(|file| file.permissions().mode().trailing_zeros() >= 6)?;
         let host = if endpoint.is_socket() { "localhost" } else { &endpoint.host };
         let wanted =
             [host, &endpoint.port.to_string(), self.base.get_dbname()?, self.base.get_user()?];
-        std::fs::read_to_string(path).ok()?.lines().filter(|line| !line.starts_with('#')).find_map(
-            |line| {
-                // Control characters stand in for the two escapes while the line is split.
-                let line = line.replace("\\\\", "\u{1}").replace("\\:", "\u{2}");
-                let mut parts = line
-                    .splitn(5, ':')
-                    .map(|part| part.replace('\u{1}', "\\").replace('\u{2}', ":"));
-                let matches = wanted
-                    .iter()
-                    .all(|wanted| parts.next().is_some_and(|part| part == "*" || part == *wanted));
-                parts.next().filter(|_| matches)
-            },
-        )
+        home_files::password(self.password_file.as_ref()?, wanted)
     }
 }
 
@@ -252,29 +236,6 @@ fn default_host(port: u16) -> String {
     ["/var/run/postgresql", "/tmp"].into_iter().find(has_socket).unwrap_or("localhost").to_owned()
 }
 
-/// Adds the entries of the section that `service` names in the connection service file.
-fn add_service(keywords: &mut Keywords) -> Result<()> {
-    let Some(name) = keywords.remove("service").or_else(|| std::env::var("PGSERVICE").ok()) else {
-        return Ok(());
-    };
-    let path = std::env::var_os("PGSERVICEFILE")
-        .map(PathBuf::from)
-        .or_else(|| in_home(".pg_service.conf"));
-    let text = crate::text_file::read(&path.unwrap_or_default())?
-        .context("There is no connection service file")?;
-    let heading = format!("[{name}]");
-    let mut lines = text.lines().map(str::trim).skip_while(|line| *line != heading);
-    lines.next().context("The connection service file has no such service")?;
-    for line in
-        lines.take_while(|line| !line.starts_with('[')).filter(|line| !line.starts_with('#'))
-    {
-        if let Some((key, value)) = line.split_once('=') {
-            keywords.entry(key.trim().to_owned()).or_insert_with(|| value.trim().to_owned());
-        }
-    }
-    Ok(())
-}
-
 fn refuse_leftovers(keywords: &Keywords) -> Result<()> {
     for (key, value) in keywords {
         match (key.as_str(), value.as_str()) {
@@ -297,10 +258,6 @@ pub(super) fn take<T: std::str::FromStr>(keywords: &mut Keywords, key: &str) -> 
         .remove(key)
         .map(|text| text.parse().ok().with_context(|| format!("{key} has no such value")));
     value.transpose()
-}
-
-pub(super) fn in_home(path: &str) -> Option<PathBuf> {
-    Some(dirs::home_dir()?.join(path))
 }
 
 impl fmt::Display for Endpoint {

@@ -295,3 +295,13 @@ impl Connection {
         }
     }
 }
+
+impl Drop for Connection {
+    /// A goodbye keeps the server from logging a broken connection.
+    fn drop(&mut self) {
+        if self.is_idle {
+            frontend::terminate(&mut self.outgoing);
+            self.stream.write_all(&self.outgoing).now_or_never();
+        }
+    }
+}

@@ -6,6 +6,7 @@ mod connection;
 mod conninfo;
 mod control;
 mod failure;
+mod home_files;
 mod login;
 mod pipeline;
 mod pool;

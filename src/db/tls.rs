@@ -20,8 +20,9 @@ use x509_cert::der::oid::db::{rfc4519, rfc5280};
 use x509_cert::der::{Decode, Encode};
 use x509_cert::{Certificate, TbsCertificate};
 
-use super::address::{in_home, take};
+use super::address::take;
 use super::conninfo::Keywords;
+use super::home_files::in_home;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]

@@ -16,6 +16,7 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 
 use super::cluster::{Cluster, Login, SUPERUSER};
+use super::launch;
 
 /// Keeps the server running.
 #[derive(Debug)]
@@ -56,7 +57,7 @@ impl Membership {
             }
             let (_first_reader, fifo) = (open(false)?, open(true)?);
             cluster.leave_to_owner(&fifo)?;
-            (fifo, cluster.start(&File::open(&fifo_path)?)?)
+            (fifo, launch::start(cluster, &File::open(&fifo_path)?)?)
         };
         Ok(Self { cluster: Arc::clone(cluster), login, users, fifo: Some(fifo) })
     }

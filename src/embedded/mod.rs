@@ -4,6 +4,7 @@ mod account;
 mod binaries;
 mod cluster;
 mod download;
+mod launch;
 mod membership;
 
 use std::os::unix::process::CommandExt;

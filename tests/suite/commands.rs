@@ -141,6 +141,7 @@ async fn an_env_file_is_read_as_people_save_it() {
         format!("\u{FEFF}DATABASE_URL={url}\r\n\r\n").into_bytes(),
         format!("APP_NAME=Ann's App\nDATABASE_URL=old\n  export DATABASE_URL = \"{url}\" # main\n")
             .into_bytes(),
+        format!("# app\rDATABASE_URL={url}\r").into_bytes(),
         format!("database_url='{url}'").into_bytes(),
         utf16(format!("\u{FEFF}DATABASE_URL={url}\r\n")),
     ] {
