@@ -119,8 +119,14 @@ impl Caller {
         self.read_only
     }
 
-    pub(crate) fn has_setting(&self, name: &str) -> bool {
-        self.settings().iter().any(|(given, _)| given == name)
+    /// Those of the settings `names` that this caller does not have.
+    pub(crate) fn lacking<'a>(&self, names: &'a [String]) -> Vec<&'a str> {
+        let given = self.settings();
+        names
+            .iter()
+            .filter(|name| given.iter().all(|(ours, _)| ours != *name))
+            .map(String::as_str)
+            .collect()
     }
 
     /// The settings of this caller's transactions. A later one replaces an earlier namesake.

@@ -104,6 +104,9 @@ SELECT coalesce(json_agg(json_build_object(
       'can_select', coalesce(has_column_privilege(role.oid, c.oid, a.attnum, 'SELECT'), false),
       'can_insert', coalesce(has_column_privilege(role.oid, c.oid, a.attnum, 'INSERT'), false),
       'can_update', coalesce(has_column_privilege(role.oid, c.oid, a.attnum, 'UPDATE'), false),
+      'unlinks_when_changed', (c.oid, a.attnum) IN (
+        SELECT confrelid, unnest(confkey) FROM pg_constraint WHERE confupdtype IN ('n', 'd')
+      ),
       'comment', d.description
     ) ORDER BY a.attnum), '[]')
     FROM pg_attribute a

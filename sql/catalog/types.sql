@@ -19,6 +19,8 @@ SELECT coalesce(json_object_agg(t.oid::bigint, json_build_object(
   'labels', CASE t.typtype WHEN 'e' THEN to_json(ARRAY(
     SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder
   )) END,
+  'not_null', t.typnotnull,
+  'has_default', t.typdefault IS NOT NULL,
   'is_composite', t.typtype = 'c',
   'operator_schema', (
     SELECT min(n.nspname::text) FROM pg_operator o JOIN pg_namespace n ON n.oid = o.oprnamespace

@@ -37,6 +37,17 @@ WITH RECURSIVE grantee AS (
       SELECT 'pg_constraint'::regclass, oid, false FROM pg_constraint
       WHERE conrelid = needs.oid AND contype = 'c' AND needs.privilege = 'INSERT'
       UNION ALL
+      SELECT 'pg_class'::regclass, indexrelid, false FROM pg_index
+      WHERE indrelid = needs.oid AND needs.privilege = 'INSERT'
+      UNION ALL
+      -- The defaults and checks of the columns' domains.
+      SELECT of_domain.*
+      FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid AND t.typtype = 'd', LATERAL (
+        SELECT 'pg_type'::regclass, t.oid, true
+        UNION ALL SELECT 'pg_constraint'::regclass, oid, false FROM pg_constraint WHERE contypid IN (t.oid, t.typbasetype)
+      ) AS of_domain
+      WHERE a.attrelid = needs.oid AND needs.privilege = 'INSERT'
+      UNION ALL
       SELECT 'pg_rewrite'::regclass, r.oid, EXISTS (
         SELECT FROM pg_options_to_table(v.reloptions)
         WHERE CASE option_name WHEN 'security_invoker' THEN option_value::boolean END
@@ -58,8 +69,9 @@ WITH RECURSIVE grantee AS (
     SELECT named.oid, named.privilege
     FROM (
       SELECT
+        -- Comments go, but not what looks like one inside a string.
         regexp_replace(
-          coalesce(pg_get_function_sqlbody(oid), prosrc), '--[^\n]*|/\*([^*]|\*+[^*/])*\*+/', ' ', 'g'
+          coalesce(pg_get_function_sqlbody(oid), prosrc), $$('[^']*')|--[^\n]*|/\*(?:[^*]|\*+[^*/])*\*+/$$, '\1 ', 'g'
         ) AS text,
         regexp_split_to_array(replace(coalesce(
           (SELECT option_value FROM pg_options_to_table(proconfig) WHERE option_name = 'search_path'),
@@ -78,7 +90,7 @@ WITH RECURSIVE grantee AS (
       -- A verb, and the list of tables with their aliases that follows it.
       FROM regexp_matches(
         body.text,
-        $$\m(insert\s+into\s|update\s|delete\s+from\s|from\s|join\s|using\s|nextval\s*\(\s*')[\s(]*(?:only\s+)?$$
+        $$\m((?:insert|merge)\s+into\s|update\s|delete\s+from\s|from\s|join\s|using\s|nextval\s*\(\s*')[\s(]*(?:only\s+)?$$
           || $$((?:(?:"[^"]+"|[\w.])+(?:\s+(?:as\s+)?(?!into\M)\w+)?\s*,\s*)*(?:"[^"]+"|[\w.])+)$$,
         'gi'
       ) AS found(part)
@@ -96,6 +108,9 @@ WITH RECURSIVE grantee AS (
           'INSERT',
           CASE WHEN body.text ~* '\m(returning|conflict)\M' THEN 'SELECT' END,
           CASE WHEN body.text ~* '\mdo\s+update\M' THEN 'UPDATE' END
+        ]
+        WHEN found.part[1] ~* '^merge' THEN ARRAY[
+          'SELECT', 'INSERT', 'UPDATE', CASE WHEN body.text ~* '\mthen\s+delete\M' THEN 'DELETE' END
         ]
         WHEN found.part[1] ~* '^update' THEN ARRAY['UPDATE', 'SELECT']
         WHEN found.part[1] ~* '^delete' THEN ARRAY['DELETE', 'SELECT']

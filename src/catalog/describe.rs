@@ -44,8 +44,7 @@ pub(crate) fn detail(catalog: &Catalog, collection: &Collection) -> Value {
 
     let creatable = || collection.fields.iter().filter(|field| field.access.create);
     let properties: Map<_, _> = creatable().map(|f| (f.name.clone(), field_schema(f))).collect();
-    let required: Vec<_> =
-        creatable().filter(|f| !f.is_nullable && !f.has_default).map(|f| &f.name).collect();
+    let required: Vec<_> = creatable().filter(|f| f.is_required).map(|f| &f.name).collect();
     detail["create"] = if collection.is_view {
         Value::Null
     } else {
@@ -104,7 +103,7 @@ fn field_schema(field: &Field) -> Value {
     if field.value_type.is_array {
         schema = json!({ "type": "array", "items": schema });
     }
-    if field.is_nullable {
+    if field.is_nullable && !field.is_required {
         schema["nullable"] = true.into();
     }
     schema

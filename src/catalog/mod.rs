@@ -52,6 +52,8 @@ pub(crate) struct PolicySummary {
     pub names: Vec<String>,
     /// The settings that they consult.
     pub settings: Vec<String>,
+    /// The roles of the read policies that do not apply to ours.
+    pub other_roles: Vec<String>,
 }
 
 /// A column.
@@ -73,7 +75,8 @@ pub(crate) struct Field {
     pub operator_schema: Option<String>,
     pub description: Option<String>,
     pub is_nullable: bool,
-    pub has_default: bool,
+    /// Whether a new row must give it.
+    pub is_required: bool,
     pub is_foreign_key: bool,
     pub access: FieldAccess,
 }

@@ -8,11 +8,13 @@ mod query;
 use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::engine::Engine;
 use options::ServerOptions;
 
 /// Let AI agents work on Postgres as a particular person, with row-level security as the judge.
@@ -66,7 +68,7 @@ fn finish(command: Command) -> ExitCode {
         .and_then(|runtime| {
             let outcome = runtime.block_on(run(command));
             // A thread may be blocked on a terminal's input, which nothing can interrupt.
-            runtime.shutdown_timeout(std::time::Duration::from_millis(100));
+            runtime.shutdown_timeout(Duration::from_millis(100));
             outcome
         });
     match outcome {
@@ -81,7 +83,11 @@ fn finish(command: Command) -> ExitCode {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo(options) => demo::run(options).await,
-        Command::Mcp(server) => crate::mcp::serve_stdio(server.toolbox()?).await,
+        Command::Mcp(server) => {
+            let toolbox = server.toolbox()?;
+            let engine = toolbox.session().engine().clone();
+            unless_interrupted(&engine, crate::mcp::serve_stdio(toolbox)).await?.unwrap_or(Ok(()))
+        }
         Command::Call(options) => query::call(options).await,
         Command::Sql(options) => query::sql(options).await,
         Command::Db(command) => db::run(command).await,
@@ -94,6 +100,21 @@ fn print(line: impl Display) -> Result<()> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Runs `work`, or on an interruption drops it and stops its queries, so that none commits later.
+async fn unless_interrupted<T>(
+    engine: &Engine,
+    work: impl Future<Output = T>,
+) -> Result<Option<T>> {
+    const PATIENCE: Duration = Duration::from_secs(3);
+
+    let outcome = tokio::select! {
+        outcome = work => Some(outcome),
+        () = interruption()? => None,
+    };
+    tokio::time::timeout(PATIENCE, engine.settle()).await.ok();
+    Ok(outcome)
 }
 
 /// Ends on Ctrl-C or SIGTERM, which it starts to catch at once.

@@ -5,7 +5,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::options::{JsonObject, ServerOptions, SessionOptions};
-use super::{interruption, print};
+use super::{print, unless_interrupted};
 use crate::request::Query;
 
 #[derive(Args)]
@@ -38,11 +38,8 @@ pub(super) struct SqlOptions {
 
 pub(super) async fn call(CallOptions { tool, arguments, server }: CallOptions) -> Result<()> {
     let toolbox = server.toolbox()?;
-    let reply = tokio::select! {
-        reply = toolbox.call(&tool, arguments.0) => Some(reply),
-        () = interruption()? => None,
-    };
-    toolbox.session().engine().settle().await;
+    let reply =
+        unless_interrupted(toolbox.session().engine(), toolbox.call(&tool, arguments.0)).await?;
     print(reply.context("Interrupted. If the tool writes, check whether it did")??.into_text())
 }
 

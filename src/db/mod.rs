@@ -12,6 +12,7 @@ mod pipeline;
 mod pool;
 mod socket;
 mod tls;
+mod verifier;
 
 use std::sync::Arc;
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use deadpool::managed::{Manager, Metrics, Object, Pool, RecycleError, RecycleResult};
 use postgres_protocol::escape::escape_literal;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::connection::{Connection, Fault, Step};
 use super::login::Login;
@@ -49,7 +50,8 @@ pub(crate) struct Pipeline {
     pool: Pool<Connector>,
     /// Goes up when the schema has changed, which outdates every prepared statement.
     schema_epoch: AtomicU64,
-    cancellations: TaskTracker,
+    /// The leases, and the cancellations that follow some of them.
+    activity: TaskTracker,
 }
 
 impl Pipeline {
@@ -58,17 +60,17 @@ impl Pipeline {
             Connector { source, statement_timeout: options.statement_timeout },
             options,
         );
-        Self { pool, schema_epoch: AtomicU64::new(0), cancellations: TaskTracker::new() }
+        Self { pool, schema_epoch: AtomicU64::new(0), activity: TaskTracker::new() }
     }
 
     pub fn forget_statements(&self) {
         self.schema_epoch.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Waits for the queries of cancelled calls to stop.
+    /// Waits until no statement is running, be it of a call that was cancelled.
     pub async fn settle(&self) {
-        self.cancellations.close();
-        self.cancellations.wait().await;
+        self.activity.close();
+        self.activity.wait().await;
     }
 
     /// Runs a statement as a caller, and returns how many rows it touched. Dropping the future
@@ -84,7 +86,7 @@ impl Pipeline {
         loop {
             let mut lease = Lease {
                 connection: Some(pool::take(&self.pool).await?),
-                cancellations: &self.cancellations,
+                activity: self.activity.token(),
             };
             let mut on_row = |row| {
                 may_retry = false;
@@ -148,12 +150,12 @@ impl Pipeline {
 
 /// A connection in use. Unless it is idle when the lease ends, it is stopped and closed instead
 /// of reused, so work that was cut short can never reach the next caller.
-struct Lease<'a> {
+struct Lease {
     connection: Option<Object<Connector>>,
-    cancellations: &'a TaskTracker,
+    activity: TaskTrackerToken,
 }
 
-impl Lease<'_> {
+impl Lease {
     fn connection(&mut self) -> &mut Connection {
         self.connection.as_mut().expect("a lease holds its connection until it ends")
     }
@@ -163,13 +165,13 @@ impl Lease<'_> {
     }
 }
 
-impl Drop for Lease<'_> {
+impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(busy) =
             self.connection.take_if(|connection| !connection.is_idle).map(Object::take)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            self.cancellations.spawn_on(busy.cancel_and_close(), &runtime);
+            self.activity.task_tracker().spawn_on(busy.cancel_and_close(), &runtime);
         }
     }
 }
@@ -205,6 +207,7 @@ impl Connector {
     fn settings(&self, is_local: bool) -> String {
         [
             ("statement_timeout", self.statement_timeout.as_millis().to_string().as_str()),
+            ("row_security", "on"),
             // Text forms that read back as the same value.
             ("DateStyle", "ISO"),
             ("IntervalStyle", "postgres"),

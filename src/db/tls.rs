@@ -5,24 +5,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{
-    CertificateDer, CertificateRevocationListDer, PrivateKeyDer, ServerName, UnixTime,
-};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
+use rustls::pki_types::{CertificateRevocationListDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, RootCertStore, crypto};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
-use x509_cert::der::oid::db::{rfc4519, rfc5280};
-use x509_cert::der::{Decode, Encode};
-use x509_cert::{Certificate, TbsCertificate};
 
 use super::address::take;
 use super::conninfo::Keywords;
 use super::home_files::in_home;
+use super::verifier::{Trust, Verifier};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
@@ -98,7 +91,7 @@ impl Tls {
             checks_name: self.mode == Mode::VerifyFull,
             algorithms: provider.signature_verification_algorithms,
         };
-        let builder = ClientConfig::builder_with_provider(provider)
+        let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
@@ -106,7 +99,12 @@ impl Tls {
             Some(certificate) => {
                 let key = self.key.as_ref().context("sslcert needs sslkey")?;
                 let key = read_pem::<PrivateKeyDer<'_>>(key)?.swap_remove(0);
-                builder.with_client_auth_cert(read_pem(certificate)?, key)?
+                // Unparsed, since the server is the one to judge it.
+                let identity = CertifiedKey::new(
+                    read_pem(certificate)?,
+                    provider.key_provider.load_private_key(key)?,
+                );
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
             None => builder.with_no_client_auth(),
         };
@@ -136,7 +134,8 @@ impl Tls {
             WebPkiServerVerifier::builder_with_provider(Arc::new(store), Arc::clone(provider))
                 .with_crls(revocations.unwrap_or_default())
                 .build()?;
-        Ok(Some(Trust { chains, roots }))
+        let are_own = !self.trusts_system && self.revocations.is_none();
+        Ok(Some(Trust { chains, own_roots: if are_own { roots } else { Vec::new() } }))
     }
 }
 
@@ -150,98 +149,4 @@ fn read_pem<T: PemObject>(path: &PathBuf) -> Result<Vec<T>> {
         path.display()
     );
     Ok(items)
-}
-
-#[derive(Debug)]
-struct Trust {
-    chains: Arc<WebPkiServerVerifier>,
-    roots: Vec<CertificateDer<'static>>,
-}
-
-#[derive(Debug)]
-struct Verifier {
-    trust: Option<Trust>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        use CertificateError::{NotValidForName, NotValidForNameContext};
-
-        let accepted = Ok(ServerCertVerified::assertion());
-        let Some(trust) = &self.trust else { return accepted };
-        let certificate = parse(leaf)?;
-        let validity = [certificate.validity.not_before, certificate.validity.not_after];
-        let [from, until] = validity.map(|time| time.to_unix_duration().as_secs());
-        // A self-signed certificate that is its own root, as the Postgres manual makes them.
-        let verdict = if trust.roots.contains(leaf) && (from..=until).contains(&now.as_secs()) {
-            let leaf = rustls::server::ParsedCertificate::try_from(leaf)?;
-            rustls::client::verify_server_name(&leaf, name)
-        } else {
-            trust.chains.verify_server_cert(leaf, intermediates, name, ocsp, now).map(drop)
-        };
-        match verdict {
-            // The name is checked last, so the chain has passed.
-            Err(rustls::Error::InvalidCertificate(
-                NotValidForName | NotValidForNameContext { .. },
-            )) if !self.checks_name || has_only_common_name(&certificate, name) => accepted,
-            other => other.and(accepted),
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, leaf, signature, &self.algorithms)
-    }
-
-    /// By the bare key, as rustls cannot parse the version 1 certificates that `openssl x509` makes.
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let key = parse(leaf)?
-            .subject_public_key_info
-            .to_der()
-            .map_err(|_| CertificateError::BadEncoding)?;
-        crypto::verify_tls13_signature_with_raw_key(
-            message,
-            &key.into(),
-            signature,
-            &self.algorithms,
-        )
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
-}
-
-fn parse(leaf: &CertificateDer<'_>) -> Result<TbsCertificate, CertificateError> {
-    Certificate::from_der(leaf)
-        .map(|whole| whole.tbs_certificate)
-        .map_err(|_| CertificateError::BadEncoding)
-}
-
-/// libpq accepts the common name of a certificate that lists no alternative names.
-fn has_only_common_name(certificate: &TbsCertificate, name: &ServerName<'_>) -> bool {
-    let mut extensions = certificate.extensions.iter().flatten();
-    let mut attributes = certificate.subject.0.iter().flat_map(|part| part.0.iter());
-    extensions.all(|extension| extension.extn_id != rfc5280::ID_CE_SUBJECT_ALT_NAME)
-        && attributes.find(|attribute| attribute.oid == rfc4519::CN).is_some_and(|common| {
-            common.value.value().eq_ignore_ascii_case(name.to_str().as_bytes())
-        })
 }

@@ -7,7 +7,7 @@
 //! ```
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -73,6 +73,12 @@ impl Membership {
 
     /// The last member waits for the server, so that its files are at rest once we have exited.
     fn leave(&mut self) -> Result<()> {
+        // If the directory was deleted or replaced, the server that is there now is not ours.
+        if self.users.metadata()?.ino()
+            != self.cluster.directory.join("users.lock").metadata()?.ino()
+        {
+            return Ok(());
+        }
         let _door = Door::lock(&self.cluster)?;
         self.fifo = None;
         self.users.unlock()?;

@@ -59,7 +59,7 @@ impl Engine {
         setup::run(&self.0.control, &self.0.exposure, options).await
     }
 
-    /// Waits until the queries of cancelled calls have stopped. Call it before exiting.
+    /// Waits until no query is running, not even one of a cancelled call. Call it before exiting.
     pub async fn settle(&self) {
         self.0.pipeline.settle().await;
     }

@@ -101,7 +101,8 @@ impl Session {
     /// Tells an admin which policies decide. It comes from the catalog alone, so it says nothing
     /// of whether any row exists.
     fn why_empty(&self, collection: &Collection) -> Option<String> {
-        let PolicySummary { names, settings } = collection.policies_binding_admins.as_ref()?;
+        let PolicySummary { names, settings, other_roles } =
+            collection.policies_binding_admins.as_ref()?;
         let policies = if names.is_empty() {
             "no policy lets this role read it".to_owned()
         } else {
@@ -112,10 +113,19 @@ impl Session {
             collection.name,
             self.caller.uid()
         )];
-        let unset = settings.iter().filter(|setting| !self.caller.has_setting(setting));
-        sentences.extend(
-            unset.map(|name| format!("They read {name}, which is not set (--set {name}=VALUE).")),
-        );
+        let unset = self.caller.lacking(settings);
+        if !unset.is_empty() {
+            sentences.push(format!(
+                "They read settings that are not set (--set NAME=VALUE): {}.",
+                listed(&unset)
+            ));
+        }
+        if !other_roles.is_empty() {
+            sentences.push(format!(
+                "Other policies are for another role (--request-role): {}.",
+                listed(other_roles)
+            ));
+        }
         sentences.push("To act as a user, start with --as UID.".to_owned());
         sentences.push(
             "A person can open every table to admins with `rebase db setup --admin-policies`."

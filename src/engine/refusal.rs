@@ -54,6 +54,7 @@ pub(super) fn explain(
                 None => as_raised(""),
             }
         }
+        SqlState::FEATURE_NOT_SUPPORTED if statement.check.is_some() => as_raised(" A rule that replaces a delete needs a RETURNING clause; or update the row instead."),
         SqlState::UNIQUE_VIOLATION => as_raised(" Use another value, or update the row that has this one."),
         SqlState::FOREIGN_KEY_VIOLATION if statement.text().starts_with("DELETE") => {
             as_raised(" Delete or unlink the rows that point at this one first.")
@@ -77,6 +78,9 @@ fn bad_data(raised: &Raised, statement: &Statement) -> Error {
     let advice = match raised.state {
         SqlState::INVALID_TEXT_REPRESENTATION => {
             " A policy may need a uid or a setting of that type: see --as and --set."
+        }
+        SqlState::CHARACTER_NOT_IN_REPERTOIRE => {
+            " A stored value is not UTF-8. Leave its field out of `fields`."
         }
         _ => "",
     };

@@ -47,6 +47,7 @@ pub(super) fn build(
 fn field(table: &Table, column: &Column, name: String, types: &HashMap<u32, Type>) -> Field {
     let types::Handling { value_type, read_as, compare_as, operator_schema } =
         types::handling(types, column.type_oid);
+    let domains = || types::chain(types, column.type_oid).map(|(_, ty)| ty);
     let is_writable = !column.is_generated && !table.is_view;
     Field {
         json_key: json_key(&name),
@@ -60,12 +61,14 @@ fn field(table: &Table, column: &Column, name: String, types: &HashMap<u32, Type
         operator_schema,
         description: column.comment.clone(),
         is_nullable: !column.not_null,
-        has_default: column.has_default,
+        is_required: (column.not_null || domains().any(|ty| ty.not_null))
+            && !column.has_default
+            && !domains().any(|ty| ty.has_default),
         is_foreign_key: table.foreign_keys.iter().any(|key| key.columns.contains(&column.number)),
         access: FieldAccess {
             read: column.can_select,
             create: column.can_insert && is_writable,
-            update: column.can_update && is_writable,
+            update: column.can_update && is_writable && !column.unlinks_when_changed,
         },
     }
 }
@@ -98,12 +101,13 @@ fn refusal(table: &Table, name: &str, viewer: &Viewer<'_>) -> Option<Error> {
 fn binding_policies(table: &Table, all: &[Policy]) -> Option<PolicySummary> {
     let mut summary = None::<PolicySummary>;
     for source in table.sources.iter().filter(|s| s.gap.is_none() && s.view_version.is_none()) {
-        let reading = policies_of(all, source.oid)
+        let (reading, foreign): (Vec<_>, Vec<_>) = policies_of(all, source.oid)
             .iter()
-            .filter(|policy| policy.covers_reads && policy.binds_role);
+            .filter(|p| p.covers_reads)
+            .partition(|p| p.binds_role);
         let passes_admins =
-            |p: &Policy| p.is_always_true || p.name.ends_with("_default_admin_read");
-        if reading.clone().all(|p| p.is_permissive) && reading.clone().any(passes_admins) {
+            |p: &&Policy| p.is_always_true || p.name.ends_with("_default_admin_read");
+        if reading.iter().all(|p| p.is_permissive) && reading.iter().any(passes_admins) {
             continue;
         }
         let summary = summary.get_or_insert_default();
@@ -111,8 +115,11 @@ fn binding_policies(table: &Table, all: &[Policy]) -> Option<PolicySummary> {
             summary.names.push(policy.name.clone());
             summary.settings.extend(policy.settings.iter().cloned());
         }
-        summary.settings.sort();
-        summary.settings.dedup();
+        summary.other_roles.extend(foreign.iter().flat_map(|policy| policy.roles.iter().cloned()));
+        for list in [&mut summary.settings, &mut summary.other_roles] {
+            list.sort();
+            list.dedup();
+        }
     }
     summary
 }

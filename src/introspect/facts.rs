@@ -63,6 +63,8 @@ pub(crate) struct Column {
     pub can_select: bool,
     pub can_insert: bool,
     pub can_update: bool,
+    /// An `ON UPDATE SET NULL` points here, which Postgres would apply past any policy.
+    pub unlinks_when_changed: bool,
     pub comment: Option<String>,
 }
 
@@ -81,12 +83,15 @@ pub(crate) struct ForeignKey {
 }
 
 #[derive(Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(crate) struct Type {
     /// Qualified and quoted.
     pub name: String,
     pub domain_of: Option<u32>,
     pub array_of: Option<u32>,
     pub labels: Option<Vec<String>>,
+    pub not_null: bool,
+    pub has_default: bool,
     pub is_composite: bool,
     pub is_string: bool,
     /// Where an extension put its operators.

@@ -50,9 +50,12 @@ pub(super) fn handling(types: &HashMap<u32, Type>, declared: u32) -> Handling {
     Handling { value_type: ValueType { scalar, is_array }, read_as, compare_as, operator_schema }
 }
 
-fn under_domains(types: &HashMap<u32, Type>, mut oid: u32) -> u32 {
-    while let Some(base) = types.get(&oid).and_then(|ty| ty.domain_of) {
-        oid = base;
-    }
-    oid
+/// A type, and then each that it is a domain over.
+pub(super) fn chain(types: &HashMap<u32, Type>, oid: u32) -> impl Iterator<Item = (u32, &Type)> {
+    let entry = |oid| Some((oid, types.get(&oid)?));
+    std::iter::successors(entry(oid), move |(_, ty)| entry(ty.domain_of?))
+}
+
+fn under_domains(types: &HashMap<u32, Type>, oid: u32) -> u32 {
+    chain(types, oid).last().map_or(oid, |(base, _)| base)
 }

@@ -59,7 +59,7 @@ pub(super) fn for_update(table: Table<'_>, field: &Field, value: &Value) -> Resu
         } else {
             operand.refuse(
                 Code::FieldNotWritable,
-                "is generated, or not granted to this role: it can be repeated but not changed.",
+                "can be repeated but not changed: it is generated, or not granted to this role, or other rows would lose their link.",
             )
         };
         if operation.is_some() && !field.value_type.is_json() || !field.access.read {

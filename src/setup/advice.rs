@@ -52,9 +52,14 @@ pub(super) fn on_tables(tables: &[Table], policies: &[Policy], role: &str) -> Ve
                     subject(),
                 );
             }
-            for setting in policy.settings.iter().filter(|setting| !caller.has_setting(setting)) {
+            let flags: Vec<_> = caller
+                .lacking(&policy.settings)
+                .iter()
+                .map(|name| format!("--set {name}=VALUE"))
+                .collect();
+            if !flags.is_empty() {
                 note(
-                    format!("Pass --set {setting}=VALUE, or no caller can satisfy these policies"),
+                    format!("Pass {}, which these policies read", flags.join(" and/or ")),
                     subject(),
                 );
             }

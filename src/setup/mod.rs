@@ -144,8 +144,12 @@ impl Script<'_> {
         let statements: Vec<_> = statements.into_iter().collect();
         if !self.is_dry_run && !statements.is_empty() {
             self.owner.execute(&statements.join(";\n")).await.map_err(|mut error| {
-                error.message += ". Nothing was changed. Run set-up as the database's owner, with CREATEROLE, \
-                                  or give the output of `rebase db setup --dry-run` to an administrator.";
+                error.message += if error.code == Code::Postgres("25006".to_owned()) {
+                    ". Run set-up on the primary server, with writes allowed."
+                } else {
+                    ". Nothing was changed. Run set-up as the database's owner, with CREATEROLE, or give \
+                     the output of `rebase db setup --dry-run` to an administrator."
+                };
                 error
             })?;
         }

@@ -251,3 +251,14 @@ async fn a_run_as_root_leaves_a_project_to_its_owner() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_user_of_a_deleted_database_leaves_the_new_one_alone() {
+    let project = Project::new();
+    let (mut old, _) = project.hold_open().await;
+    fs::remove_dir_all(project.path().join(".rebase")).unwrap();
+    let (_new, client) = project.hold_open().await;
+    old.signal(Signal::SIGTERM);
+    old.child.wait().await.unwrap();
+    assert_eq!(ask(&client, "SELECT 'up'").await, "up");
+}

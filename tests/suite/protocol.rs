@@ -193,27 +193,33 @@ async fn a_malformed_message_is_answered_and_the_server_carries_on() {
 }
 
 #[tokio::test]
-async fn a_cancelled_call_cancels_its_query() {
+async fn a_cancellation_or_sigterm_cancels_the_query() {
     let database = notes().await;
-    let mut server = server(&database, &[]).await;
-    database.sql("BEGIN; SELECT FROM notes FOR UPDATE").await.unwrap();
-    server
-        .call(
-            1,
-            "update_document",
-            json!({"collection": "notes", "id": 3, "data": {"body": "late"}}),
-        )
-        .await;
-    eventually("the update waits", async || stalled_queries(&database).await == 1).await;
-    server.send(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}})).await;
-    eventually("the update stopped", async || stalled_queries(&database).await == 0).await;
+    for signal in [None, Some(nix::sys::signal::Signal::SIGTERM)] {
+        let mut server = server(&database, &[]).await;
+        database.sql("BEGIN; SELECT FROM notes FOR UPDATE").await.unwrap();
+        server
+            .call(
+                1,
+                "update_document",
+                json!({"collection": "notes", "id": 3, "data": {"body": "late"}}),
+            )
+            .await;
+        eventually("the update waits", async || stalled_queries(&database).await == 1).await;
+        let cancel = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}});
+        match signal {
+            Some(signal) => server.0.signal(signal),
+            None => server.send(cancel).await,
+        }
+        eventually("the update stopped", async || stalled_queries(&database).await == 0).await;
 
-    assert_eq!(
-        database.sql("COMMIT; SELECT body FROM notes WHERE id = 3").await.unwrap(),
-        "a list"
-    );
-    server.close_input();
-    assert_eq!(server.0.line().await, None);
+        assert_eq!(
+            database.sql("COMMIT; SELECT body FROM notes WHERE id = 3").await.unwrap(),
+            "a list"
+        );
+        server.close_input();
+        assert!(server.0.child.wait().await.unwrap().success());
+    }
 }
 
 #[tokio::test]

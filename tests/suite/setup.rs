@@ -4,7 +4,7 @@ use rebase::harness::TestDatabase;
 use rebase::{EphemeralServer, SetupOptions};
 use serde_json::json;
 
-use crate::support::{Agent, NOTES, assert_mentions, notes, own_server, rebase};
+use crate::support::{Agent, NOTES, assert_mentions, notes, open_database, own_server, rebase};
 
 const COUNT_NOTES: [&str; 5] =
     ["call", "count_documents", r#"{"collection": "notes"}"#, "--as", "bo"];
@@ -93,7 +93,7 @@ async fn it_grants_what_policies_and_triggers_need_and_no_more() {
         CREATE FUNCTION private.is_open() RETURNS boolean LANGUAGE sql SECURITY DEFINER
             AS 'SELECT NOT EXISTS (SELECT FROM private.behind_definer)';
         CREATE FUNCTION private.log() RETURNS trigger LANGUAGE plpgsql
-            AS 'BEGIN INSERT INTO private.audit (what) VALUES (tg_op); RETURN new; END';
+            AS 'BEGIN RAISE DEBUG ''--''; INSERT INTO private.audit (what) VALUES (tg_op); RETURN new; END';
         REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA private FROM PUBLIC;
         CREATE TABLE tasks (id serial PRIMARY KEY, team int) PARTITION BY RANGE (id);
         CREATE TABLE all_tasks PARTITION OF tasks DEFAULT;
@@ -256,5 +256,23 @@ async fn it_never_widens_what_somebody_narrowed() {
     assert_mentions(
         rebase(database.url(), &["db", "setup"]).await.success(),
         &["Nothing to do", "public.notes, public.people"],
+    );
+}
+
+#[tokio::test]
+async fn it_follows_domains_and_indexes() {
+    let (_database, agent) = open_database("
+        ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
+        CREATE SEQUENCE numbers;
+        CREATE FUNCTION is_even(int) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1 % 2 = 0; END';
+        CREATE FUNCTION half(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1 / 2; END';
+        CREATE DOMAIN numbered AS int DEFAULT nextval('numbers');
+        CREATE DOMAIN even AS int NOT NULL CHECK (is_even(VALUE));
+        CREATE TABLE pairs (id numbered PRIMARY KEY, size even);
+        CREATE INDEX ON pairs (half(size))").await;
+    assert_eq!(agent.describe("pairs").await["create"]["required"], json!(["size"]));
+    assert_eq!(
+        agent.create("pairs", json!({"size": 2})).await.unwrap(),
+        json!({"id": 1, "size": 2})
     );
 }

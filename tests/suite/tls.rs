@@ -169,3 +169,35 @@ async fn a_self_signed_certificate_with_only_a_common_name_can_be_its_own_root()
         ])
         .await;
 }
+
+/// What `openssl x509 -req` makes when it is given no extensions.
+fn version_1(name: &str, key: &KeyPair, issuer: &CertifiedIssuer<'_, KeyPair>) -> String {
+    use rcgen::SigningKey;
+    use x509_cert::der::{Decode, Encode, EncodePem, asn1::BitString, pem::LineEnding};
+
+    let modern = subject(name, &[], false).signed_by(key, issuer).unwrap();
+    let mut certificate = x509_cert::Certificate::from_der(modern.der()).unwrap();
+    certificate.tbs_certificate.version = x509_cert::Version::V1;
+    certificate.tbs_certificate.extensions = None;
+    let signature = issuer.key().sign(&certificate.tbs_certificate.to_der().unwrap()).unwrap();
+    certificate.signature = BitString::from_bytes(&signature).unwrap();
+    certificate.to_pem(LineEnding::LF).unwrap()
+}
+
+#[tokio::test]
+async fn certificates_from_the_postgres_manuals_recipe_work() {
+    let (root, key) = (authority("root"), KeyPair::generate().unwrap());
+    let rules = "hostssl all holder all cert";
+    let fixture = Fixture::start(&version_1(HOST, &key, &root), &key, &root.pem(), rules).await;
+    fs::write(fixture.files.path().join("client.crt"), version_1("holder", &key, &root)).unwrap();
+    fs::write(fixture.files.path().join("namesake.crt"), authority("root").pem()).unwrap();
+    fixture
+        .check(&[
+            (HOST, "sslrootcert=root.crt", "encrypted"),
+            (HOST, "sslmode=verify-full&sslrootcert=root.crt", "encrypted"),
+            ("other.example.test", "sslmode=verify-full&sslrootcert=root.crt", "NotValidForName"),
+            (HOST, "sslmode=verify-ca&sslrootcert=namesake.crt", "UnknownIssuer"),
+            (HOST, "sslmode=require&user=holder&sslcert=client.crt&sslkey=server.key", "encrypted"),
+        ])
+        .await;
+}

@@ -153,3 +153,28 @@ async fn a_trigger_that_takes_a_write_is_not_mistaken_for_a_policy() {
     assert_eq!(agent.delete("posts", 1).await.unwrap_err().code, "NOT_FOUND");
     assert_eq!(database.sql("SELECT state FROM posts").await.unwrap(), "gone");
 }
+
+#[tokio::test]
+async fn every_kind_of_dependent_row_is_kept() {
+    let (_database, agent) = open_database("
+        CREATE TABLE teams (id int PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE all_teams PARTITION OF teams DEFAULT;
+        CREATE TABLE desks (team_id int REFERENCES all_teams ON DELETE CASCADE);
+        CREATE TABLE people (id int PRIMARY KEY, code text UNIQUE);
+        CREATE TABLE offices (id int PRIMARY KEY);
+        CREATE TABLE seats (id int PRIMARY KEY REFERENCES people, office_id int REFERENCES offices ON DELETE CASCADE);
+        CREATE TABLE badges (code text REFERENCES people (code) ON UPDATE SET NULL);
+        CREATE TABLE steps (id int PRIMARY KEY, place int, parent_id int REFERENCES steps ON DELETE CASCADE);
+        CREATE FUNCTION renumber() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE steps SET place = place - 1; RETURN NULL; END';
+        CREATE TRIGGER renumber AFTER DELETE ON steps FOR EACH ROW EXECUTE FUNCTION renumber();
+        INSERT INTO teams VALUES (1); INSERT INTO desks VALUES (1); INSERT INTO people VALUES (1, 'a');
+        INSERT INTO offices VALUES (1); INSERT INTO seats VALUES (1, 1); INSERT INTO steps VALUES (1, 1), (2, 2)").await;
+    for parent in ["teams", "offices"] {
+        assert_eq!(agent.delete(parent, 1).await.unwrap_err().code, "DELETE_CASCADES", "{parent}");
+    }
+    assert_eq!(
+        agent.update("people", 1, json!({"code": "b"})).await.unwrap_err().code,
+        "FIELD_NOT_WRITABLE"
+    );
+    agent.delete("steps", 1).await.unwrap();
+}
