@@ -26,12 +26,13 @@ pub struct Caller {
     claims: Map<String, Value>,
     settings: Vec<(String, String)>,
     read_only: bool,
+    is_service: bool,
 }
 
 impl Caller {
     /// The service key's identity: an admin, who is still bound by row-level security.
     pub fn service() -> Self {
-        Self { roles: vec![ADMIN_ROLE.to_owned()], ..Self::user("service") }
+        Self { roles: vec![ADMIN_ROLE.to_owned()], is_service: true, ..Self::user("service") }
     }
 
     /// A user with no roles. A blank uid is `anonymous`, as policies read none as the server itself.
@@ -42,6 +43,7 @@ impl Caller {
             claims: Map::new(),
             settings: Vec::new(),
             read_only: false,
+            is_service: false,
         }
     }
 
@@ -112,6 +114,11 @@ impl Caller {
     /// Whether the caller holds the `admin` role.
     pub fn is_admin(&self) -> bool {
         self.roles.iter().any(|role| role == ADMIN_ROLE)
+    }
+
+    /// Whether this is the service identity itself, and not a user who holds its role or its uid.
+    pub(crate) fn is_service(&self) -> bool {
+        self.is_service
     }
 
     /// Whether writes are refused.

@@ -68,6 +68,9 @@ pub enum Code {
     DeleteCascades,
     WriteDenied,
     NotFound,
+    // Branches.
+    UnknownBranch,
+    DatabaseInUse,
     // The database.
     NotSetUp,
     SettingMissing,

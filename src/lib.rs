@@ -4,6 +4,7 @@
 //! A [`Toolbox`] offers those calls as tools, which [`mcp`] serves. [`harness`] gives each test a
 //! database of its own. `ARCHITECTURE.md` has the map of the code.
 
+mod branches;
 mod caller;
 mod catalog;
 #[doc(hidden)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::branches::{Branches, Switch};
 use crate::db::{Address, PoolOptions, Source};
 use crate::embedded::{Binaries, ProjectDatabase};
 use crate::engine::Engine;
@@ -52,16 +53,17 @@ impl Project {
         Ok(Self { directory, from_files })
     }
 
-    /// The engine for this project's database, and the gate that guards writes to it.
+    /// This project's database with its branches, and the gate that guards writes to them.
     pub fn open(
         &self,
         database_url: Option<String>,
         request_role: Option<String>,
-    ) -> Result<(Engine, Gate)> {
+    ) -> Result<(Branches, Gate)> {
         self.refuse_unusable_credentials()?;
         self.refuse_collection_files()?;
         let given = |value: Option<String>, origin| value.map(|value| Setting { value, origin });
         let url = given(database_url, "--database-url").or(self.setting("DATABASE_URL")?);
+        let is_overridden = url.as_ref().is_some_and(|url| !ENV_FILES.contains(&url.origin));
         let (source, mut gate) = match url {
             Some(Setting { value, origin }) => {
                 let address = Address::parse(&value)
@@ -104,7 +106,8 @@ impl Project {
         let timeout = self.number("REBASE_STATEMENT_TIMEOUT_MS", 86_400_000)?;
         pool.statement_timeout =
             timeout.map_or(pool.statement_timeout, |ms| Duration::from_millis(ms.into()));
-        Ok((Engine::new(source, exposure, pool), gate))
+        let switch = (!is_overridden).then(|| Switch::of(&self.directory));
+        Ok((Branches { main: Engine::new(source, exposure, pool), switch }, gate))
     }
 
     pub fn database_url(&self) -> Result<Option<String>> {

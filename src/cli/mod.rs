@@ -1,5 +1,6 @@
 //! The two commands: `rebase`, and `rebase-mcp`, which is `rebase mcp`.
 
+mod branch;
 mod db;
 mod demo;
 mod options;
@@ -43,7 +44,7 @@ enum Command {
     Call(query::CallOptions),
     /// Print the SQL and the parameters that a query becomes
     Sql(query::SqlOptions),
-    /// Prepare a database, or run the embedded one
+    /// Prepare or branch a database, or run the embedded one
     #[command(subcommand)]
     Db(db::Command),
 }

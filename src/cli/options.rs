@@ -6,15 +6,16 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value};
 
+use crate::branches::Branches;
 use crate::caller::Caller;
-use crate::engine::{Engine, Session};
+use crate::engine::Session;
 use crate::project::Project;
 use crate::tools::{Gate, Group, Toolbox};
 
 #[derive(Args)]
 pub(super) struct DatabaseOptions {
     /// The database [default: $DATABASE_URL, then .env, then the project's embedded Postgres]
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", global = true)]
     #[expect(clippy::doc_markdown, reason = "this is help text")]
     database_url: Option<String>,
     /// The Postgres role to run as, if the app's policies are written for its own
@@ -23,7 +24,7 @@ pub(super) struct DatabaseOptions {
 }
 
 impl DatabaseOptions {
-    pub fn open(self, project: &Project) -> Result<(Engine, Gate)> {
+    pub fn open(self, project: &Project) -> Result<(Branches, Gate)> {
         project.open(self.database_url, self.request_role)
     }
 }
@@ -47,18 +48,24 @@ pub(super) struct SessionOptions {
 }
 
 impl SessionOptions {
-    pub fn open(self, is_read_only: bool) -> Result<(Session, Gate)> {
+    /// A read-only session on the database in use.
+    pub fn session(self) -> Result<Session> {
+        let caller = self.caller()?.read_only();
+        let (branches, _) = self.database.open(&Project::discover()?)?;
+        Ok(branches.engine_in_use()?.session(caller))
+    }
+
+    fn caller(&self) -> Result<Caller> {
         let roles = self.roles.iter().map(|role| role.trim()).filter(|role| !role.is_empty());
         let mut caller = match &self.uid {
             Some(uid) => Caller::user(uid).with_roles(roles)?,
             None => Caller::service(),
         };
-        caller = caller.with_claims(self.claims.map(|claims| claims.0).unwrap_or_default());
+        caller = caller.with_claims(self.claims.clone().map(|claims| claims.0).unwrap_or_default());
         for (name, value) in &self.settings {
             caller = caller.with_setting(name, value)?;
         }
-        let (engine, gate) = self.database.open(&Project::discover()?)?;
-        Ok((engine.session(if is_read_only { caller.read_only() } else { caller }), gate))
+        Ok(caller)
     }
 }
 
@@ -76,8 +83,11 @@ pub(super) struct ServerOptions {
 
 impl ServerOptions {
     pub fn toolbox(self) -> Result<Toolbox> {
-        let (session, gate) = self.session.open(self.read_only)?;
-        Ok(Toolbox::new(session, gate, &self.tools))
+        let caller = self.session.caller()?;
+        let (branches, gate) = self.session.database.open(&Project::discover()?)?;
+        let session =
+            branches.main.session(if self.read_only { caller.read_only() } else { caller });
+        Ok(Toolbox::new(session, gate, &self.tools).following(branches))
     }
 }
 

@@ -44,7 +44,7 @@ pub(super) async fn call(CallOptions { tool, arguments, server }: CallOptions) -
 }
 
 pub(super) async fn sql(options: SqlOptions) -> Result<()> {
-    let (session, _) = options.session.open(true)?;
+    let session = options.session.session()?;
     let query = Query::parse(&options.query.0)?;
     if options.explain {
         let plan = session.explain(&options.collection, &query).await?;

@@ -13,6 +13,8 @@ use super::home_files::{self, in_home};
 use super::tls::Tls;
 use crate::error::suggest;
 
+/// How our connections are told from other programs'.
+pub(crate) const APPLICATION_NAME: &str = "rebase-mcp";
 const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -62,6 +64,7 @@ const IGNORED: [&str; 7] = [
 ];
 
 /// A Postgres server and the way into it. Printing one never shows the user or the password.
+#[derive(Clone)]
 pub struct Address {
     pub(super) endpoints: Vec<Endpoint>,
     pub(super) tls: Tls,
@@ -120,6 +123,12 @@ impl Address {
         })
     }
 
+    pub(super) fn on_database(&self, name: &str) -> Self {
+        let mut sibling = self.clone();
+        sibling.base.dbname(name);
+        sibling
+    }
+
     fn from_keywords(mut keywords: Keywords) -> Result<Self> {
         let tls = Tls::from_keywords(&mut keywords)?;
         let passed_on: String = PASSED_ON
@@ -141,7 +150,7 @@ impl Address {
             base.password(password);
         }
         if base.get_application_name().is_none() {
-            base.application_name("rebase-mcp");
+            base.application_name(APPLICATION_NAME);
         }
         if let Some(count) = take(&mut keywords, "keepalives_count")? {
             base.keepalives_retries(count);

@@ -118,6 +118,22 @@ fn take_value(text: &str) -> Result<(String, &str)> {
     Ok((value, characters.as_str()))
 }
 
+/// The same connection string for another database, whose name must need no encoding.
+pub(crate) fn on_database(text: &str, name: &str) -> String {
+    let Some((scheme, rest)) = text.split_once("://").filter(|(scheme, _)| !scheme.contains('='))
+    else {
+        return format!("{text} dbname={name}");
+    };
+    let hosts_start = rest.find('@').filter(|at| !rest[..*at].contains('/')).unwrap_or(0);
+    let hosts_end =
+        rest[hosts_start..].find(['/', '?']).map_or(rest.len(), |length| hosts_start + length);
+    let query = rest[hosts_end..].split_once('?').map_or("", |(_, query)| query);
+    let kept: Vec<_> =
+        query.split('&').filter(|pair| !pair.is_empty() && !pair.starts_with("dbname=")).collect();
+    let separator = if kept.is_empty() { "" } else { "?" };
+    format!("{scheme}://{}/{name}{separator}{}", &rest[..hosts_end], kept.join("&"))
+}
+
 /// Spells a pair so that [`parse`], and tokio-postgres, read it back.
 pub(super) fn pair(key: &str, value: &str) -> String {
     format!("{key}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'"))
@@ -157,6 +173,20 @@ mod tests {
             ("password=a://b", "password=a://b"),
         ] {
             assert_eq!(pairs(text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn only_the_database_changes_for_a_branch() {
+        for text in [
+            "postgres://u:p?@h:1/d?sslmode=require",
+            "postgres://h?dbname=d",
+            "postgres://",
+            "host=h dbname=d",
+        ] {
+            let mut expected = parse(text).unwrap();
+            expected.insert("dbname".to_owned(), "rb_x".to_owned());
+            assert_eq!(parse(&on_database(text, "rb_x")).unwrap(), expected, "{text}");
         }
     }
 

@@ -1,5 +1,5 @@
-//! Transactions as the login itself, for reading and preparing the schema. They bypass row-level
-//! security, so they have connections of their own, and nothing that a caller sent is run on them.
+//! Work as the login itself: on the schema, and on whole databases. It bypasses row-level security,
+//! so it has connections of its own, and no caller's query is ever run on them.
 
 use bytes::BytesMut;
 use deadpool::managed::{Manager, Metrics, Pool, RecycleError, RecycleResult};
@@ -18,8 +18,17 @@ const POOL_SIZE: usize = 2;
 
 pub(crate) struct Control(Pool<Connector>);
 
-/// An open transaction.
+/// The login's hold on the database: in a transaction, unless it comes from a [`Loose`] connection.
 pub(crate) struct Owner<'a>(&'a Client);
+
+/// A connection outside any transaction, for statements such as `CREATE DATABASE`.
+pub(crate) struct Loose(ClientWrapper);
+
+impl Loose {
+    pub fn owner(&self) -> Owner<'_> {
+        Owner(&self.0)
+    }
+}
 
 impl Control {
     pub fn new(source: Source) -> Self {
@@ -31,6 +40,11 @@ impl Control {
 
     pub fn source(&self) -> &Source {
         &self.0.manager().0
+    }
+
+    /// It is a new one, which no other process can have just ended.
+    pub async fn connection(&self) -> Result<Loose> {
+        Ok(Loose(self.0.manager().create().await?))
     }
 
     /// Runs `work` on one snapshot.

@@ -16,7 +16,9 @@ mod verifier;
 
 use std::sync::Arc;
 
+pub(crate) use address::APPLICATION_NAME;
 pub use address::Address;
+pub(crate) use conninfo::on_database as url_on_database;
 pub(crate) use control::{Control, Owner};
 use failure::describe;
 pub(crate) use failure::{Failure, Raised};
@@ -33,15 +35,24 @@ pub enum Source {
     External(Arc<Address>),
     /// The project's own, which starts when it is first needed.
     Embedded(ProjectDatabase),
+    /// Another database, by name, on the same server.
+    Sibling(Arc<Source>, String),
 }
 
 impl Source {
+    pub(crate) fn on_database(&self, name: &str) -> Self {
+        Self::Sibling(Arc::new(self.clone()), name.to_owned())
+    }
+
     /// The address to connect to. This starts the embedded server if it is not running.
     pub async fn address(&self) -> Result<Arc<Address>> {
         let unavailable =
             |error: anyhow::Error| Code::DatabaseUnavailable.because(format!("{error:#}"));
         match self {
             Self::External(address) => Ok(Arc::clone(address)),
+            Self::Sibling(source, name) => {
+                Ok(Arc::new(Box::pin(source.address()).await?.on_database(name)))
+            }
             Self::Embedded(database) => {
                 let url = database.url().await.map_err(unavailable)?;
                 Address::parse(&url).map(Arc::new).map_err(unavailable)

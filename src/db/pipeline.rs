@@ -63,6 +63,11 @@ impl Pipeline {
         Self { pool, schema_epoch: AtomicU64::new(0), activity: TaskTracker::new() }
     }
 
+    /// One that is settled together with this one.
+    pub fn sibling(&self, source: Source, options: PoolOptions) -> Self {
+        Self { activity: self.activity.clone(), ..Self::new(source, options) }
+    }
+
     pub fn forget_statements(&self) {
         self.schema_epoch.fetch_add(1, Ordering::Relaxed);
     }

@@ -28,6 +28,7 @@ enum Mode {
     VerifyFull,
 }
 
+#[derive(Clone)]
 pub(super) struct Tls {
     mode: Mode,
     trusts_system: bool,

@@ -30,18 +30,44 @@ struct Shared {
     pipeline: Pipeline,
     control: Control,
     exposure: Exposure,
+    pool: PoolOptions,
     catalogs: Catalogs,
 }
 
 impl Engine {
     /// Nothing connects until the first call.
     pub fn new(source: Source, exposure: Exposure, pool: PoolOptions) -> Self {
+        Self::with_pipeline(Pipeline::new(source.clone(), pool), source, exposure, pool)
+    }
+
+    /// An engine like this one, for another database of the same server.
+    pub(crate) fn on_database(&self, name: &str) -> Self {
+        let source = self.source().on_database(name);
+        Self::with_pipeline(
+            self.0.pipeline.sibling(source.clone(), self.0.pool),
+            source,
+            self.0.exposure.clone(),
+            self.0.pool,
+        )
+    }
+
+    fn with_pipeline(
+        pipeline: Pipeline,
+        source: Source,
+        exposure: Exposure,
+        pool: PoolOptions,
+    ) -> Self {
         Self(Arc::new(Shared {
-            pipeline: Pipeline::new(source.clone(), pool),
+            pipeline,
             control: Control::new(source),
             exposure,
+            pool,
             catalogs: Catalogs::default(),
         }))
+    }
+
+    pub(crate) fn control(&self) -> &Control {
+        &self.0.control
     }
 
     /// The way to make calls as one caller.

@@ -19,7 +19,7 @@ use crate::introspect::facts::{self, Policy, Table};
 use crate::introspect::roles::{Meta, SCHEMA_FORMAT};
 use roles::{Login, Roles};
 
-const MIGRATIONS: [&str; SCHEMA_FORMAT] = [include_str!("../../sql/migrations/0001_identity.sql")];
+const MIGRATIONS: [&str; SCHEMA_FORMAT] = [include_str!("../../sql/migrations/0001_base.sql")];
 
 /// What set-up may do.
 #[derive(Debug, Clone, Copy, Default)]
@@ -165,7 +165,9 @@ fn record(meta: &Meta, roles: &Roles, login: &Login, supporting: &BTreeSet<Strin
         // The login needs these if somebody else runs the script of a dry run for it.
         let (role, login) = (identifier(&roles.request), identifier(&login.name));
         statements.push(format!("GRANT USAGE ON SCHEMA rebase TO {role}, {login}"));
-        statements.push(format!("GRANT SELECT, INSERT, UPDATE ON rebase.schema_meta TO {login}"));
+        statements.push(format!(
+            "GRANT SELECT, INSERT, UPDATE, DELETE ON rebase.schema_meta, rebase.branches TO {login}"
+        ));
     } else if roles.created.is_empty() && *supporting == meta.supporting_grants() {
         return statements;
     }

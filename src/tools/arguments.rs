@@ -19,11 +19,28 @@ pub(super) struct Argument {
 pub(super) enum Kind {
     Text,
     Integer,
+    Boolean,
     Object,
     OneOf(&'static [&'static str]),
     ListOf(&'static str),
     /// Accepted for compatibility, and left out of the schema to keep it short.
     Unlisted,
+}
+
+pub(super) const fn required(
+    name: &'static str,
+    kind: Kind,
+    description: &'static str,
+) -> Argument {
+    Argument { name, kind, is_required: true, description }
+}
+
+pub(super) const fn optional(
+    name: &'static str,
+    kind: Kind,
+    description: &'static str,
+) -> Argument {
+    Argument { name, kind, is_required: false, description }
 }
 
 impl Tool {
@@ -32,6 +49,7 @@ impl Tool {
             let mut schema = match argument.kind {
                 Kind::Text => json!({ "type": "string" }),
                 Kind::Integer => json!({ "type": "integer" }),
+                Kind::Boolean => json!({ "type": "boolean" }),
                 Kind::Object => json!({ "type": "object" }),
                 Kind::OneOf(words) => json!({ "type": "string", "enum": words }),
                 Kind::ListOf(item) => json!({ "type": "array", "items": { "type": item } }),
@@ -100,6 +118,22 @@ impl Arguments {
         match self.value(name) {
             Value::String(text) => Ok(text),
             other => Err(wrong_type(name, "a string", &other)),
+        }
+    }
+
+    pub fn optional_text(&mut self, name: &str) -> Result<Option<String>> {
+        let is_given = self.0.get(name).is_some_and(|value| !value.is_null() && value != "");
+        is_given.then(|| self.text(name)).transpose()
+    }
+
+    pub fn flag(&mut self, name: &str) -> Result<bool> {
+        match self.value(name) {
+            Value::Null => Ok(false),
+            Value::Bool(flag) => Ok(flag),
+            other => other
+                .as_str()
+                .and_then(|text| text.parse().ok())
+                .ok_or_else(|| wrong_type(name, "true or false", &other)),
         }
     }
 

@@ -1,18 +1,10 @@
 //! The tools for collections and their rows.
 
-use super::arguments::{Argument, Arguments, Kind};
-use super::{Effect, Reply, Tool};
+use super::arguments::{Argument, Arguments, Kind, optional, required};
+use super::{Effect, Handler, Reply, Tool};
 use crate::engine::{Session, Written};
 use crate::error::{Code, Result};
 use crate::plan::Key;
-
-const fn required(name: &'static str, kind: Kind, description: &'static str) -> Argument {
-    Argument { name, kind, is_required: true, description }
-}
-
-const fn optional(name: &'static str, kind: Kind, description: &'static str) -> Argument {
-    Argument { name, kind, is_required: false, description }
-}
 
 const COLLECTION: Argument = required("collection", Kind::Text, "A name from list_collections.");
 const ID: Argument = required("id", Kind::Text, "The key. Join a composite key's parts with :::");
@@ -50,7 +42,9 @@ pub(super) static TOOLS: [Tool; 8] = [
         description: "List the collections (tables and views) that you can query. Start here.",
         effect: Effect::Reads,
         arguments: &[],
-        handler: |session, _| Box::pin(async { session.collections().await.map(Reply::Data) }),
+        handler: Handler::Rows(|session, _| {
+            Box::pin(async { session.collections().await.map(Reply::Data) })
+        }),
     },
     Tool {
         name: "describe_collection",
@@ -58,7 +52,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         description: "Get a collection's fields, key and relations. Do this before you filter or write.",
         effect: Effect::Reads,
         arguments: &[COLLECTION],
-        handler: |session, arguments| Box::pin(describe(session, arguments)),
+        handler: Handler::Rows(|session, arguments| Box::pin(describe(session, arguments))),
     },
     Tool {
         name: "list_documents",
@@ -91,7 +85,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             LOGICAL,
             DELETED,
         ],
-        handler: |session, arguments| Box::pin(list(session, arguments)),
+        handler: Handler::Rows(|session, arguments| Box::pin(list(session, arguments))),
     },
     Tool {
         name: "count_documents",
@@ -108,7 +102,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             LOGICAL,
             DELETED,
         ],
-        handler: |session, arguments| Box::pin(count(session, arguments)),
+        handler: Handler::Rows(|session, arguments| Box::pin(count(session, arguments))),
     },
     Tool {
         name: "get_document",
@@ -121,7 +115,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             FIELDS,
             optional("include", Kind::Text, "As in list_documents."),
         ],
-        handler: |session, arguments| Box::pin(get(session, arguments)),
+        handler: Handler::Rows(|session, arguments| Box::pin(get(session, arguments))),
     },
     Tool {
         name: "create_document",
@@ -132,7 +126,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             COLLECTION,
             required("data", Kind::Object, "The fields. Send long numbers as strings."),
         ],
-        handler: |session, arguments| Box::pin(create(session, arguments)),
+        handler: Handler::Rows(|session, arguments| Box::pin(create(session, arguments))),
     },
     Tool {
         name: "update_document",
@@ -148,7 +142,7 @@ pub(super) static TOOLS: [Tool; 8] = [
                 "New values (null clears), or {\"$inc\": n}, {\"$push\": v}, {\"$pull\": v}, {\"$merge\": {...}}.",
             ),
         ],
-        handler: |session, arguments| Box::pin(update(session, arguments)),
+        handler: Handler::Rows(|session, arguments| Box::pin(update(session, arguments))),
     },
     Tool {
         name: "delete_document",
@@ -156,7 +150,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         description: "Delete one row. This is final. It is refused if other rows would go with it or lose their link.",
         effect: Effect::Destroys,
         arguments: &[COLLECTION, ID],
-        handler: |session, arguments| Box::pin(delete(session, arguments)),
+        handler: Handler::Rows(|session, arguments| Box::pin(delete(session, arguments))),
     },
 ];
 

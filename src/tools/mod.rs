@@ -2,14 +2,18 @@
 //! place behind the gate all follow.
 
 mod arguments;
+mod branches;
 mod documents;
 mod gate;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 
 pub use gate::Gate;
 
+use crate::branches::{BranchName, Branches};
 use crate::engine::Session;
 use crate::error::{Code, Result, excerpt, suggest};
 use arguments::{Argument, Arguments};
@@ -20,12 +24,21 @@ pub(crate) struct Tool {
     pub description: &'static str,
     pub effect: Effect,
     arguments: &'static [Argument],
-    handler: for<'a> fn(&'a Session, Arguments) -> BoxFuture<'a, Result<Reply>>,
+    handler: Handler,
+}
+
+enum Handler {
+    /// Works as the caller.
+    Rows(for<'a> fn(&'a Session, Arguments) -> BoxFuture<'a, Result<Reply>>),
+    /// Works as the database's login, and so is only for the service identity.
+    Branches(for<'a> fn(&'a Branches, Arguments) -> BoxFuture<'a, Result<Reply>>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Effect {
     Reads,
+    /// Touches only the project's files, so the gate does not apply.
+    ChangesProject,
     Adds,
     /// Replaces or removes what was there. Doing it twice is like doing it once.
     Destroys,
@@ -37,12 +50,15 @@ pub(crate) enum Effect {
 pub enum Group {
     /// Collections and their rows.
     Documents,
+    /// Copies of the database; for the service identity only.
+    Branches,
 }
 
 impl Group {
     fn tools(self) -> &'static [Tool] {
         match self {
             Self::Documents => &documents::TOOLS,
+            Self::Branches => &branches::TOOLS,
         }
     }
 }
@@ -66,7 +82,9 @@ impl Reply {
 
 /// The tools that one caller is offered.
 pub struct Toolbox {
-    session: Session,
+    /// The branch that the last call was made on, and the session for it.
+    current: Mutex<(Option<BranchName>, Arc<Session>)>,
+    branches: Branches,
     gate: Gate,
     tools: Vec<&'static Tool>,
 }
@@ -78,8 +96,17 @@ impl Toolbox {
         let tools = all
             .filter(|group| groups.is_empty() || groups.contains(group))
             .flat_map(|group| group.tools())
+            .filter(|tool| {
+                matches!(tool.handler, Handler::Rows(_)) || session.caller().is_service()
+            })
             .collect();
-        Self { session, gate, tools }
+        let branches = Branches { main: session.engine().clone(), switch: None };
+        Self { current: Mutex::new((None, Arc::new(session))), branches, gate, tools }
+    }
+
+    /// Makes each call go to the branch that the project is on at that moment.
+    pub(crate) fn following(self, branches: Branches) -> Self {
+        Self { branches, ..self }
     }
 
     /// Calls a tool by name.
@@ -88,23 +115,41 @@ impl Toolbox {
             let advice = suggest(name, self.offered().map(|tool| tool.name));
             Code::UnknownTool.because(format!("Unknown tool: {}. {advice}", excerpt(name)))
         })?;
-        if tool.effect != Effect::Reads {
-            if self.session.caller().is_read_only() {
-                return Err(Code::ReadOnly.because(format!(
-                    "Refusing to run {name:?}: this server was started with --read-only."
-                )));
-            }
+        if tool.effect != Effect::Reads && self.session().caller().is_read_only() {
+            return Err(Code::ReadOnly.because(format!(
+                "Refusing to run {name:?}: this server was started with --read-only."
+            )));
+        }
+        if !matches!(tool.effect, Effect::Reads | Effect::ChangesProject) {
             self.gate.admit(name)?;
         }
-        (tool.handler)(&self.session, Arguments::check(tool, arguments)?).await
+        let arguments = Arguments::check(tool, arguments)?;
+        match tool.handler {
+            Handler::Rows(handle) => handle(&*self.session_on_active_branch()?, arguments).await,
+            Handler::Branches(handle) => handle(&self.branches, arguments).await,
+        }
     }
 
     pub(crate) fn offered(&self) -> impl Iterator<Item = &'static Tool> {
-        let is_read_only = self.session.caller().is_read_only();
+        let is_read_only = self.session().caller().is_read_only();
         self.tools.iter().copied().filter(move |tool| tool.effect == Effect::Reads || !is_read_only)
     }
 
-    pub(crate) fn session(&self) -> &Session {
-        &self.session
+    pub(crate) fn session(&self) -> Arc<Session> {
+        Arc::clone(&self.current().1)
+    }
+
+    fn session_on_active_branch(&self) -> Result<Arc<Session>> {
+        let (active, mut current) = (self.branches.active()?, self.current());
+        if current.0 != active {
+            let session =
+                self.branches.engine_on(active.as_ref()).session(current.1.caller().clone());
+            *current = (active, Arc::new(session));
+        }
+        Ok(Arc::clone(&current.1))
+    }
+
+    fn current(&self) -> MutexGuard<'_, (Option<BranchName>, Arc<Session>)> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,6 +4,7 @@ mod support;
 
 mod against_model;
 mod apps;
+mod branches;
 mod commands;
 mod connections;
 mod download;

@@ -2,6 +2,14 @@ CREATE SCHEMA IF NOT EXISTS rebase;
 
 CREATE TABLE IF NOT EXISTS rebase.schema_meta (key text PRIMARY KEY, value text NOT NULL);
 
+CREATE TABLE IF NOT EXISTS rebase.branches (
+  name       text PRIMARY KEY,
+  db_name    text NOT NULL UNIQUE,
+  parent_db  text NOT NULL,
+  created_at timestamptz NOT NULL DEFAULT now(),
+  metadata   jsonb
+);
+
 -- Who is calling. These must stay STABLE: were one IMMUTABLE, a cached plan would keep one
 -- caller's answer for the next. A setting that has been reset reads as '', so that counts as unset.
 CREATE OR REPLACE FUNCTION rebase.uid() RETURNS text LANGUAGE sql STABLE PARALLEL SAFE

@@ -1,0 +1,183 @@
+//! Branches: whole copies of a database, to try things on. The commands and the tools both call this.
+
+mod copy;
+mod name;
+
+use std::time::Duration;
+
+use postgres_protocol::escape::escape_literal;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use copy::Evict;
+pub(crate) use name::{BranchName, Switch};
+
+use crate::caller::Caller;
+use crate::db::{Control, Owner};
+use crate::engine::Engine;
+use crate::error::{Code, Result, suggest};
+
+/// The branches of one project. Their records are in the main database.
+#[derive(Clone)]
+pub(crate) struct Branches {
+    pub main: Engine,
+    /// Absent if a flag or the shell names the database, which then overrides any branch.
+    pub switch: Option<Switch>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Branch {
+    pub name: String,
+    pub database: String,
+    pub parent: Option<String>,
+    pub age_seconds: u64,
+    pub bytes: Option<u64>,
+    /// A record with no database, or a database with no record.
+    pub is_orphan: bool,
+    #[serde(default)]
+    pub is_active: bool,
+    #[serde(skip_serializing)]
+    exists: bool,
+}
+
+impl Branches {
+    pub fn active(&self) -> Result<Option<BranchName>> {
+        self.switch.as_ref().map_or(Ok(None), Switch::read)
+    }
+
+    /// The engine for a branch, or for the main database.
+    pub fn engine_on(&self, branch: Option<&BranchName>) -> Engine {
+        branch.map_or_else(|| self.main.clone(), |branch| self.main.on_database(&branch.database()))
+    }
+
+    pub fn engine_in_use(&self) -> Result<Engine> {
+        Ok(self.engine_on(self.active()?.as_ref()))
+    }
+
+    pub async fn list(&self) -> Result<Vec<Branch>> {
+        // This checks the set-up, and does it if the database is the embedded one.
+        self.main.session(Caller::service()).catalog().await?;
+        let connection = self.main.control().connection().await?;
+        let mark = mark(&main_database(&connection.owner()).await?);
+        let mut branches: Vec<Branch> =
+            connection.owner().json(include_str!("../../sql/branches/list.sql"), &[&mark]).await?;
+        let active = self.active().ok().flatten();
+        for branch in &mut branches {
+            branch.is_active = active.as_ref().is_some_and(|active| active.as_str() == branch.name);
+        }
+        Ok(branches)
+    }
+
+    pub async fn info(&self, name: &BranchName) -> Result<Branch> {
+        let mut branches = self.list().await?;
+        let Some(position) = branches.iter().position(|branch| branch.name == name.as_str()) else {
+            let advice = suggest(name.as_str(), branches.iter().map(|branch| branch.name.as_str()));
+            return Err(Code::UnknownBranch
+                .because(format!("There is no branch {:?}. {advice}", name.as_str())));
+        };
+        Ok(branches.swap_remove(position))
+    }
+
+    /// Copies `from`, which is the main database or a branch, or else the one in use. It does not switch.
+    pub async fn create(
+        &self,
+        name: &BranchName,
+        from: Option<&str>,
+        evict: Evict,
+    ) -> Result<Branch> {
+        let branches = self.list().await?;
+        if branches.iter().any(|branch| branch.name == name.as_str()) {
+            let message = format!(
+                "The branch {:?} exists already. Delete it, or choose another name.",
+                name.as_str()
+            );
+            return Err(Code::BadRequest.because(message));
+        }
+        let connection = self.main.control().connection().await?;
+        let (owner, copy) = (connection.owner(), name.database());
+        let main = main_database(&owner).await?;
+        let source = match from {
+            None => self.active()?.map_or_else(|| main.clone(), |active| active.database()),
+            Some(from) if from == main => main.clone(),
+            // Only this project's own: the login may be able to copy other people's databases.
+            Some(from) => match branches.iter().find(|branch| branch.database == from) {
+                Some(branch) => branch.database.clone(),
+                None => self.info(&BranchName::parse(from)?).await?.database,
+            },
+        };
+
+        copy::refuse_if_in_use(&owner, &source, evict).await?;
+        let elsewhere = if source == "postgres" { "template1" } else { "postgres" };
+        let bystander = Control::new(self.main.source().on_database(elsewhere));
+        copy::create(&owner, &bystander, &source, &copy, evict).await?;
+        let values = [name.as_str(), &copy, &source].map(escape_literal).join(", ");
+        let recording =
+            format!("INSERT INTO rebase.branches (name, db_name, parent_db) VALUES ({values})");
+        if let Err(error) = copy::open(&owner, &source, &copy, &mark(&main), recording).await {
+            copy::drop_database(&owner, &copy).await?;
+            return Err(error);
+        }
+        drop(connection);
+        self.info(name).await
+    }
+
+    /// Makes a branch, or the main database, the one that this project's processes use.
+    pub async fn switch_to(&self, name: Option<&BranchName>) -> Result<()> {
+        let switch = self.switch.as_ref().ok_or_else(|| {
+            Code::BadRequest.because(
+                "DATABASE_URL from the environment or a flag overrides any branch, so switching would do \
+                 nothing. Move it to the project's .env, or name the branch's database in it.",
+            )
+        })?;
+        if let Some(name) = name
+            && !self.info(name).await?.exists
+        {
+            let message = format!(
+                "The database of {:?} is gone. Run `rebase db branch prune`.",
+                name.as_str()
+            );
+            return Err(Code::UnknownBranch.because(message));
+        }
+        switch.write(name)
+    }
+
+    pub async fn delete(&self, branch: &Branch, evict: Evict) -> Result<()> {
+        if branch.is_active && branch.exists {
+            let message =
+                format!("{:?} is the active branch. Switch away from it first.", branch.name);
+            return Err(Code::DatabaseInUse.because(message));
+        }
+        let connection = self.main.control().connection().await?;
+        let owner = connection.owner();
+        if branch.exists {
+            copy::refuse_if_in_use(&owner, &branch.database, evict).await?;
+            copy::drop_database(&owner, &branch.database).await?;
+        }
+        owner
+            .execute(&format!(
+                "DELETE FROM rebase.branches WHERE name = {}",
+                escape_literal(&branch.name)
+            ))
+            .await
+    }
+
+    /// The orphans and, if asked, the old branches that are not active.
+    pub async fn prunable(&self, older_than: Option<Duration>) -> Result<Vec<Branch>> {
+        let is_old =
+            |branch: &Branch| older_than.is_some_and(|age| branch.age_seconds >= age.as_secs());
+        let mut branches = self.list().await?;
+        branches.retain(|branch| {
+            (branch.is_orphan || is_old(branch)) && !(branch.is_active && branch.exists)
+        });
+        Ok(branches)
+    }
+}
+
+async fn main_database(owner: &Owner<'_>) -> Result<String> {
+    owner.json("SELECT to_json(current_database())", &[]).await
+}
+
+/// The comment on a branch's database, which tells it from another project's on the same server.
+fn mark(main: &str) -> String {
+    format!("A rebase branch of {main}")
+}
