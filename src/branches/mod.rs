@@ -40,6 +40,12 @@ pub(crate) struct Branch {
     exists: bool,
 }
 
+impl Branch {
+    fn is_in_use(&self) -> bool {
+        self.is_active && self.exists
+    }
+}
+
 impl Branches {
     pub fn active(&self) -> Result<Option<BranchName>> {
         self.switch.as_ref().map_or(Ok(None), Switch::read)
@@ -69,13 +75,7 @@ impl Branches {
     }
 
     pub async fn info(&self, name: &BranchName) -> Result<Branch> {
-        let mut branches = self.list().await?;
-        let Some(position) = branches.iter().position(|branch| branch.name == name.as_str()) else {
-            let advice = suggest(name.as_str(), branches.iter().map(|branch| branch.name.as_str()));
-            return Err(Code::UnknownBranch
-                .because(format!("There is no branch {:?}. {advice}", name.as_str())));
-        };
-        Ok(branches.swap_remove(position))
+        find(self.list().await?, name)
     }
 
     /// Copies `from`, which is the main database or a branch, or else the one in use. It does not switch.
@@ -102,7 +102,7 @@ impl Branches {
             // Only this project's own: the login may be able to copy other people's databases.
             Some(from) => match branches.iter().find(|branch| branch.database == from) {
                 Some(branch) => branch.database.clone(),
-                None => self.info(&BranchName::parse(from)?).await?.database,
+                None => find(branches, &BranchName::parse(from)?)?.database,
             },
         };
 
@@ -142,7 +142,7 @@ impl Branches {
     }
 
     pub async fn delete(&self, branch: &Branch, evict: Evict) -> Result<()> {
-        if branch.is_active && branch.exists {
+        if branch.is_in_use() {
             let message =
                 format!("{:?} is the active branch. Switch away from it first.", branch.name);
             return Err(Code::DatabaseInUse.because(message));
@@ -166,11 +166,18 @@ impl Branches {
         let is_old =
             |branch: &Branch| older_than.is_some_and(|age| branch.age_seconds >= age.as_secs());
         let mut branches = self.list().await?;
-        branches.retain(|branch| {
-            (branch.is_orphan || is_old(branch)) && !(branch.is_active && branch.exists)
-        });
+        branches.retain(|branch| (branch.is_orphan || is_old(branch)) && !branch.is_in_use());
         Ok(branches)
     }
+}
+
+fn find(mut branches: Vec<Branch>, name: &BranchName) -> Result<Branch> {
+    let Some(position) = branches.iter().position(|branch| branch.name == name.as_str()) else {
+        let advice = suggest(name.as_str(), branches.iter().map(|branch| branch.name.as_str()));
+        return Err(Code::UnknownBranch
+            .because(format!("There is no branch {:?}. {advice}", name.as_str())));
+    };
+    Ok(branches.swap_remove(position))
 }
 
 async fn main_database(owner: &Owner<'_>) -> Result<String> {

@@ -106,11 +106,7 @@ impl Owner<'_> {
         let result = reading.await;
         self.execute("ROLLBACK TO impatient").await?;
         match result {
-            Err(error)
-                if error.code == Code::Postgres(SqlState::LOCK_NOT_AVAILABLE.code().to_owned()) =>
-            {
-                Ok(None)
-            }
+            Err(error) if error.code == Code::of(&SqlState::LOCK_NOT_AVAILABLE) => Ok(None),
             result => result.map(Some),
         }
     }
@@ -124,9 +120,7 @@ impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.as_db_error().filter(|raised| raised.parsed_severity() == Some(Severity::Error))
         {
-            Some(raised) => {
-                Code::Postgres(raised.code().code().to_owned()).because(raised.message())
-            }
+            Some(raised) => Code::of(raised.code()).because(raised.message()),
             None => Code::DatabaseUnavailable
                 .because(format!("The database connection failed: {}.", describe(&error))),
         }

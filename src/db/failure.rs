@@ -4,7 +4,7 @@ use postgres_protocol::message::backend::ErrorResponseBody;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::fallible_iterator::FallibleIterator;
 
-use crate::error::Error;
+use crate::error::{Code, Error};
 
 pub(crate) enum Failure {
     /// Postgres raised an error, and the transaction left nothing behind.
@@ -16,6 +16,12 @@ pub(crate) enum Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Other(error)
+    }
+}
+
+impl Code {
+    pub(crate) fn of(state: &SqlState) -> Self {
+        Self::Postgres(state.code().to_owned())
     }
 }
 

@@ -56,10 +56,9 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub fn new(source: Source, options: PoolOptions) -> Self {
-        let pool = pool::build(
-            Connector { source, statement_timeout: options.statement_timeout },
-            options,
-        );
+        let PoolOptions { statement_timeout, .. } = options;
+        let local_settings = settings(statement_timeout, true);
+        let pool = pool::build(Connector { source, statement_timeout, local_settings }, options);
         Self { pool, schema_epoch: AtomicU64::new(0), activity: TaskTracker::new() }
     }
 
@@ -141,7 +140,7 @@ impl Pipeline {
         let claim = if statement.writes() { &identity.for_writes } else { &identity.for_reads };
         let with_settings = connection
             .is_pooled()
-            .then(|| format!("{claim}, {}", self.pool.manager().settings(true)));
+            .then(|| format!("{claim}, {}", self.pool.manager().local_settings));
         let values: Vec<_> = identity.values.iter().map(String::as_str).chain([role]).collect();
         let parameters: Vec<_> = statement.parameters().iter().map(String::as_str).collect();
         let mut steps = vec![
@@ -184,6 +183,8 @@ impl Drop for Lease {
 struct Connector {
     source: Source,
     statement_timeout: Duration,
+    /// What every transaction repeats behind a pooler.
+    local_settings: String,
 }
 
 impl Connector {
@@ -195,7 +196,7 @@ impl Connector {
         let mut connection =
             Connection::take_over(login).await.map_err(|cause| failed(&cause.to_string()))?;
         if !connection.is_pooled() {
-            let text = format!("SELECT {}", self.settings(false));
+            let text = format!("SELECT {}", settings(self.statement_timeout, false));
             connection
                 .exchange(&[Step { text: &text, parameters: &[] }], 0, &mut drop)
                 .await
@@ -205,23 +206,6 @@ impl Connector {
                 })?;
         }
         Ok(connection)
-    }
-
-    /// Set once for the session or, behind a pooler, in every transaction. The time zone and the
-    /// search path stay as they are, since the app's policies and defaults depend on them.
-    fn settings(&self, is_local: bool) -> String {
-        [
-            ("statement_timeout", self.statement_timeout.as_millis().to_string().as_str()),
-            ("row_security", "on"),
-            // Text forms that read back as the same value.
-            ("DateStyle", "ISO"),
-            ("IntervalStyle", "postgres"),
-            ("extra_float_digits", "1"),
-            // Policies inflate cost estimates, and compiling then takes longer than the query.
-            ("jit", "off"),
-        ]
-        .map(|(name, value)| set_config(name, &escape_literal(value), is_local))
-        .join(", ")
     }
 }
 
@@ -241,4 +225,21 @@ impl Manager for Connector {
 
 fn set_config(name: &str, value: &str, is_local: bool) -> String {
     format!("pg_catalog.set_config({}, {value}, {is_local})", escape_literal(name))
+}
+
+/// Set once for the session or, behind a pooler, in every transaction. The time zone and the
+/// search path stay as they are, since the app's policies and defaults depend on them.
+fn settings(statement_timeout: Duration, is_local: bool) -> String {
+    [
+        ("statement_timeout", statement_timeout.as_millis().to_string().as_str()),
+        ("row_security", "on"),
+        // Text forms that read back as the same value.
+        ("DateStyle", "ISO"),
+        ("IntervalStyle", "postgres"),
+        ("extra_float_digits", "1"),
+        // Policies inflate cost estimates, and compiling then takes longer than the query.
+        ("jit", "off"),
+    ]
+    .map(|(name, value)| set_config(name, &escape_literal(value), is_local))
+    .join(", ")
 }

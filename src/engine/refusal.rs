@@ -15,9 +15,7 @@ pub(super) fn explain(
     statement: &Statement,
 ) -> Error {
     let (message, name) = (&raised.message, &collection.name);
-    let as_raised = |advice: &str| {
-        Code::Postgres(raised.state.code().to_owned()).because(format!("{message}.{advice}"))
-    };
+    let as_raised = |advice: &str| Code::of(&raised.state).because(format!("{message}.{advice}"));
     let routine = raised.routine.as_str();
 
     match raised.state {
@@ -54,9 +52,9 @@ pub(super) fn explain(
                 None => as_raised(""),
             }
         }
-        SqlState::FEATURE_NOT_SUPPORTED if statement.check.is_some() => as_raised(" A rule that replaces a delete needs a RETURNING clause; or update the row instead."),
+        SqlState::FEATURE_NOT_SUPPORTED if statement.deletes() => as_raised(" A rule that replaces a delete needs a RETURNING clause; or update the row instead."),
         SqlState::UNIQUE_VIOLATION => as_raised(" Use another value, or update the row that has this one."),
-        SqlState::FOREIGN_KEY_VIOLATION if statement.text().starts_with("DELETE") => {
+        SqlState::FOREIGN_KEY_VIOLATION if statement.deletes() => {
             as_raised(" Delete or unlink the rows that point at this one first.")
         }
         SqlState::FOREIGN_KEY_VIOLATION => as_raised(" Each foreign key must name a row that exists."),
@@ -67,7 +65,7 @@ pub(super) fn explain(
 }
 
 fn bad_data(raised: &Raised, statement: &Statement) -> Error {
-    let state = Code::Postgres(raised.state.code().to_owned());
+    let state = Code::of(&raised.state);
     let is_callers_value = raised.context.contains("unnamed portal parameter $");
     if is_callers_value {
         let code = if statement.writes() { state } else { Code::InvalidFilterValue };

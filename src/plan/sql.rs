@@ -35,6 +35,10 @@ impl Statement {
         self.writes
     }
 
+    pub(crate) fn deletes(&self) -> bool {
+        self.text.starts_with("DELETE")
+    }
+
     /// The same statement's plan. It has no counts or estimates, which would tell of hidden rows.
     pub(crate) fn explained(self) -> Self {
         Self { text: format!("EXPLAIN (COSTS OFF) {}", self.text), ..self }

@@ -10,6 +10,7 @@ use std::fmt;
 
 use postgres_protocol::escape::escape_literal;
 use serde::Serialize;
+use tokio_postgres::error::SqlState;
 
 use crate::catalog::identifier;
 use crate::db::{Control, Owner};
@@ -144,7 +145,7 @@ impl Script<'_> {
         let statements: Vec<_> = statements.into_iter().collect();
         if !self.is_dry_run && !statements.is_empty() {
             self.owner.execute(&statements.join(";\n")).await.map_err(|mut error| {
-                error.message += if error.code == Code::Postgres("25006".to_owned()) {
+                error.message += if error.code == Code::of(&SqlState::READ_ONLY_SQL_TRANSACTION) {
                     ". Run set-up on the primary server, with writes allowed."
                 } else {
                     ". Nothing was changed. Run set-up as the database's owner, with CREATEROLE, or give \

@@ -6,9 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_postgres::{Client, NoTls};
 
-use crate::support::{NOTES, Outcome, RawServer, Running, assert_mentions, command};
-
-const COUNT: [&str; 5] = ["call", "count_documents", r#"{"collection": "notes"}"#, "--as", "bo"];
+use crate::support::{COUNT_NOTES, NOTES, Outcome, RawServer, Running, assert_mentions, command};
 
 /// A project with the notes in it, held open.
 struct Project {
@@ -80,9 +78,9 @@ async fn a_branch_is_a_copy_with_the_same_policies_and_a_life_of_its_own() {
     assert_eq!(project.branch("create try-1 --json").await.json()["database"], "rb_try-1");
     assert_eq!(project.branch("switch").await.success(), "On the main database.");
     assert_eq!(project.branch("switch try-1").await.success(), "On branch try-1.");
-    assert_eq!(project.run(&COUNT).await.json(), json!({"count": 2}));
+    assert_eq!(project.run(&COUNT_NOTES).await.json(), json!({"count": 2}));
     project.sql("DELETE FROM notes WHERE id = 3").await;
-    assert_eq!(project.run(&COUNT).await.json(), json!({"count": 1}));
+    assert_eq!(project.run(&COUNT_NOTES).await.json(), json!({"count": 1}));
 
     assert_eq!(project.branch("create child --json").await.json()["parent"], "rb_try-1");
     assert_eq!(
@@ -104,7 +102,7 @@ async fn a_branch_is_a_copy_with_the_same_policies_and_a_life_of_its_own() {
     }
 
     project.branch("switch --off").await.success();
-    assert_eq!(project.run(&COUNT).await.json(), json!({"count": 2}));
+    assert_eq!(project.run(&COUNT_NOTES).await.json(), json!({"count": 2}));
     project.branch("delete try-1 --yes").await.success();
     assert_eq!(project.names().await, json!(["child", "fresh"]));
 }
@@ -134,7 +132,7 @@ async fn a_busy_server_loses_no_write_while_its_database_is_copied() {
         }
         is_done.set(true);
     });
-    let stored = project.run(&COUNT).await.json()["count"].as_u64().unwrap() - 2;
+    let stored = project.run(&COUNT_NOTES).await.json()["count"].as_u64().unwrap() - 2;
     assert!(
         unknown <= 3 && (written..=written + unknown).contains(&stored),
         "{written} + {unknown} against {stored}"
@@ -248,7 +246,7 @@ async fn a_branch_that_cannot_be_found_is_never_taken_for_the_main_database() {
         (r#"{"name": "x", "database": "rb_x"}"#, "rb_x"),
     ] {
         fs::write(&file, contents).unwrap();
-        assert_mentions(project.run(&COUNT).await.failure(), &[cause]);
+        assert_mentions(project.run(&COUNT_NOTES).await.failure(), &[cause]);
     }
 
     // The shell's own URL overrides the branch, and a remote one closes the gate.
@@ -256,7 +254,7 @@ async fn a_branch_that_cannot_be_found_is_never_taken_for_the_main_database() {
     let with_url = async |arguments: &[&str]| {
         Outcome::of(command(project.directory.path(), arguments).env("DATABASE_URL", &remote)).await
     };
-    assert_eq!(with_url(&COUNT).await.json(), json!({"count": 2}));
+    assert_eq!(with_url(&COUNT_NOTES).await.json(), json!({"count": 2}));
     assert_mentions(
         with_url(&["db", "branch", "switch", "--off"]).await.failure(),
         &["overrides any branch"],

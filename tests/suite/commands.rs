@@ -6,10 +6,9 @@ use rebase::Address;
 use serde_json::json;
 
 use crate::support::{
-    Outcome, assert_mentions, command, command_on, is_server_running, notes, rebase,
+    COUNT_NOTES, Outcome, assert_mentions, command, command_on, is_server_running, notes, rebase,
 };
 
-const COUNT: [&str; 5] = ["call", "count_documents", r#"{"collection": "notes"}"#, "--as", "bo"];
 const DELETE: [&str; 5] =
     ["call", "delete_document", r#"{"collection": "notes", "id": 3}"#, "--as", "bo"];
 
@@ -27,7 +26,7 @@ async fn the_demo_shows_policies_at_work_and_its_config_works() {
     let entry =
         serde_json::from_str::<serde_json::Value>(config).unwrap()["mcpServers"]["rebase"].take();
     let project = std::path::Path::new(entry["env"]["REBASE_PROJECT_DIR"].as_str().unwrap());
-    assert_eq!(Outcome::of(&mut command(project, &COUNT)).await.json(), json!({"count": 2}));
+    assert_eq!(Outcome::of(&mut command(project, &COUNT_NOTES)).await.json(), json!({"count": 2}));
     assert_mentions(
         Outcome::of(&mut command(scratch.path(), &["demo", "--directory", "."])).await.failure(),
         &["not empty"],
@@ -108,7 +107,10 @@ async fn the_gate_keeps_writes_from_a_remote_database() {
     )
     .unwrap();
 
-    assert_eq!(Outcome::of(&mut command(project.path(), &COUNT)).await.json(), json!({"count": 2}));
+    assert_eq!(
+        Outcome::of(&mut command(project.path(), &COUNT_NOTES)).await.json(),
+        json!({"count": 2})
+    );
     let refused = Outcome::of(&mut command(project.path(), &DELETE)).await;
     assert_mentions(
         refused.failure(),
@@ -167,7 +169,7 @@ async fn a_credential_that_cannot_be_checked_never_falls_back() {
         ("REBASE_BASE_URL", "https://app.example.test"),
     ] {
         assert_mentions(
-            Outcome::of(command_on(database.url(), &COUNT).env(name, value)).await.failure(),
+            Outcome::of(command_on(database.url(), &COUNT_NOTES).env(name, value)).await.failure(),
             &[name],
         );
     }
@@ -179,7 +181,7 @@ async fn a_project_is_never_served_without_its_collection_files() {
     fs::write(project.path().join("rebase.json"), "{}").unwrap();
     fs::create_dir_all(project.path().join("config/collections")).unwrap();
     assert_mentions(
-        Outcome::of(&mut command(project.path(), &COUNT)).await.failure(),
+        Outcome::of(&mut command(project.path(), &COUNT_NOTES)).await.failure(),
         &["config/collections"],
     );
 }

@@ -11,12 +11,11 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::interleaving;
 use crate::support::{
-    Agent, Outcome, assert_mentions, command_on, eventually, notes, notes_on, own_server, rebase,
-    stalled_queries,
+    Agent, COUNT_NOTES, Outcome, assert_mentions, command_on, eventually, notes, notes_on,
+    own_server, rebase, stalled_queries,
 };
 
 const PASSWORD: &str = "p@s/s#w%d";
-const COUNT: [&str; 5] = ["call", "count_documents", r#"{"collection": "notes"}"#, "--as", "bo"];
 
 fn engine_at(url: &str, size: usize) -> Engine {
     let source = Source::External(Arc::new(Address::parse(url).unwrap()));
@@ -103,7 +102,7 @@ async fn every_form_of_connection_string_connects() {
         ),
     ] {
         assert_eq!(
-            Outcome::of(command_on(&url, &COUNT).envs(variables)).await.json(),
+            Outcome::of(command_on(&url, &COUNT_NOTES).envs(variables)).await.json(),
             json!({"count": 2}),
             "{url}"
         );
@@ -124,7 +123,7 @@ async fn every_form_of_connection_string_connects() {
         ),
         (format!("mysql://{login}@127.0.0.1/{name}"), "postgres://"),
     ] {
-        let outcome = rebase(&url, &COUNT).await;
+        let outcome = rebase(&url, &COUNT_NOTES).await;
         assert_mentions(outcome.failure(), &[cause]);
         assert!(!outcome.stderr.contains("w%"), "{}", outcome.stderr);
     }

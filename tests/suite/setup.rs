@@ -4,10 +4,9 @@ use rebase::harness::TestDatabase;
 use rebase::{EphemeralServer, SetupOptions};
 use serde_json::json;
 
-use crate::support::{Agent, NOTES, assert_mentions, notes, open_database, own_server, rebase};
-
-const COUNT_NOTES: [&str; 5] =
-    ["call", "count_documents", r#"{"collection": "notes"}"#, "--as", "bo"];
+use crate::support::{
+    Agent, COUNT_NOTES, NOTES, assert_mentions, notes, open_database, own_server, rebase,
+};
 
 /// Everything about the user's tables and policies but their grants.
 const DEFINITIONS: &str = "

@@ -36,6 +36,10 @@ pub async fn library() -> (TestDatabase, Agent) {
 
 pub const NOTES: &str = include_str!("../fixtures/notes.sql");
 
+/// The command that counts the notes that bo can see.
+pub const COUNT_NOTES: [&str; 5] =
+    ["call", "count_documents", r#"{"collection": "notes"}"#, "--as", "bo"];
+
 pub async fn notes() -> TestDatabase {
     TestDatabase::with_schema(NOTES).await.unwrap()
 }
