@@ -1,4 +1,4 @@
--- Lets admins read and write every row. It is for a role of their own: as a policy for everybody,
--- its OR would cost each owner's query its index.
-CREATE POLICY {name} ON {table} FOR {command} TO {admin_role}
-{clause} ((SELECT rebase.uid() IS NULL OR string_to_array(rebase.roles(), ',') && ARRAY['admin']))
+-- <table>_default_admin_read and <table>_default_admin_write_<operation>: admins may do anything.
+-- They are for a role of their own: as policies for everybody, their OR would cost each owner's
+-- query its index. On the users' table it is also restrictive, as <table>_require_admin_write_<operation>.
+(SELECT rebase.uid() IS NULL OR string_to_array(rebase.roles(), ',') && ARRAY['admin'])

@@ -11,8 +11,9 @@ END
 FROM pg_catalog.pg_constraint k
 WHERE k.confdeltype IN ('c', 'n', 'd')
   AND k.confrelid IN (SELECT {table}::regclass UNION ALL SELECT relid FROM pg_partition_tree({table}::regclass))
-  -- A row's own links go with it: those in a table that is two foreign keys and nothing else,
-  -- neither of which is unique by itself, and that nothing points at.
+  -- A row's own links go with it: those in a relation's own junction, or in a table that is two
+  -- foreign keys and nothing else, neither of which is unique by itself, and that nothing points at.
+  AND NOT (k.conrelid = ANY ({junctions}::oid[]) AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE confrelid = k.conrelid))
   AND NOT (
     k.confdeltype = 'c'
     AND (SELECT count(*) FROM pg_catalog.pg_constraint WHERE conrelid = k.conrelid AND contype = 'f') = 2

@@ -111,6 +111,11 @@ impl Caller {
         &self.uid
     }
 
+    /// The application roles.
+    pub fn roles(&self) -> &[String] {
+        &self.roles
+    }
+
     /// Whether the caller holds the `admin` role.
     pub fn is_admin(&self) -> bool {
         self.roles.iter().any(|role| role == ADMIN_ROLE)

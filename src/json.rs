@@ -28,6 +28,12 @@ pub(crate) fn refuse_repeated_keys(json: &[u8]) -> Result<()> {
     }
 }
 
+/// A file's JSON, in which a key that is given twice is an error.
+pub(crate) fn parse_strictly(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str::<UniqueKeys>(text)?;
+    serde_json::from_str(text)
+}
+
 struct UniqueKeys;
 
 #[derive(serde::Deserialize)]

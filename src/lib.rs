@@ -4,11 +4,13 @@
 //! A [`Toolbox`] offers those calls as tools, which [`mcp`] serves. [`harness`] gives each test a
 //! database of its own. `ARCHITECTURE.md` has the map of the code.
 
+mod backup;
 mod branches;
 mod caller;
 mod catalog;
 #[doc(hidden)]
 pub mod cli;
+mod codegen;
 mod db;
 mod embedded;
 mod engine;
@@ -17,10 +19,14 @@ pub mod harness;
 mod introspect;
 mod json;
 mod limits;
+mod loader;
+mod manage;
 pub mod mcp;
+mod model;
 mod plan;
 mod project;
 mod request;
+mod schema;
 mod setup;
 mod text_file;
 mod tools;

@@ -1,5 +1,7 @@
 //! Every bound on size and nesting. `docs/queries.md` states them for users.
 
+use std::time::Duration;
+
 /// Bytes in one incoming MCP message.
 pub const MESSAGE_BYTES: usize = 16 << 20;
 /// Calls that are worked on at once; input waits beyond that.
@@ -7,6 +9,8 @@ pub const CALLS_IN_FLIGHT: usize = 1024;
 
 /// Rows in a page that names no `limit`.
 pub const DEFAULT_PAGE_ROWS: u64 = 50;
+/// The same in a search by vector.
+pub const DEFAULT_NEAREST_ROWS: u64 = 10;
 /// The highest `limit`.
 pub const PAGE_ROWS: u64 = 1000;
 /// A page that names no `limit` ends early to stay within this many bytes.
@@ -36,3 +40,16 @@ pub const PARAMETERS: usize = i16::MAX as usize;
 pub const SETTINGS: usize = 64;
 /// Prepared statements that one connection keeps.
 pub const PREPARED_STATEMENTS: usize = 256;
+
+/// Rows that one write may link through one relation.
+pub const LINKS: usize = 1000;
+/// Joins of a `via` relation.
+pub const JOIN_STEPS: usize = 6;
+/// Bytes of one collection file, or of a file that it imports.
+pub const SOURCE_BYTES: u64 = 1 << 20;
+/// Brackets inside each other in such a file.
+pub const SOURCE_DEPTH: usize = 1000;
+/// For evaluating all of a project's collection files.
+pub const LOAD_TIME: Duration = Duration::from_secs(5);
+/// Memory for the same.
+pub const LOAD_BYTES: usize = 256 << 20;

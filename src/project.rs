@@ -5,18 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::branches::{Branches, Switch};
 use crate::db::{Address, PoolOptions, Source};
 use crate::embedded::{Binaries, ProjectDatabase};
 use crate::engine::Engine;
 use crate::introspect::Exposure;
+use crate::loader::{MANIFEST, ProjectFiles};
+use crate::model::{Overrides, checked_role};
 use crate::tools::Gate;
 
-const MANIFEST: &str = "rebase.json";
-const COLLECTION_DIRECTORIES: [&str; 3] =
-    ["config/collections", "app/config/collections", "collections"];
 /// An earlier one wins.
 const ENV_FILES: [&str; 2] = [".env", "app/.env"];
 
@@ -46,6 +45,10 @@ impl Project {
                 .unwrap_or(&here)
                 .to_owned()
         };
+        Self::at(directory)
+    }
+
+    pub fn at(directory: PathBuf) -> Result<Self> {
         let mut from_files = HashMap::new();
         for file in ENV_FILES.into_iter().rev() {
             read_env_file(&directory, file, &mut from_files)?;
@@ -60,7 +63,6 @@ impl Project {
         request_role: Option<String>,
     ) -> Result<(Branches, Gate)> {
         self.refuse_unusable_credentials()?;
-        self.refuse_collection_files()?;
         let given = |value: Option<String>, origin| value.map(|value| Setting { value, origin });
         let url = given(database_url, "--database-url").or(self.setting("DATABASE_URL")?);
         let is_overridden = url.as_ref().is_some_and(|url| !ENV_FILES.contains(&url.origin));
@@ -99,7 +101,8 @@ impl Project {
         exposure.request_role = request_role
             .or(self.value("REBASE_RLS_REQUEST_ROLE")?)
             .map(checked_role)
-            .transpose()?;
+            .transpose()
+            .map_err(|rule| anyhow!("The request role {rule}"))?;
 
         let mut pool = PoolOptions::default();
         pool.size = self.number("REBASE_POOL_SIZE", 1000)?.map_or(pool.size, |size| size as usize);
@@ -107,7 +110,19 @@ impl Project {
         pool.statement_timeout =
             timeout.map_or(pool.statement_timeout, |ms| Duration::from_millis(ms.into()));
         let switch = (!is_overridden).then(|| Switch::of(&self.directory));
-        Ok((Branches { main: Engine::new(source, exposure, pool), switch }, gate))
+        let files = Arc::new(self.files()?);
+        Ok((
+            Branches { main: Engine::of_project(source, exposure, pool, Some(files)), switch },
+            gate,
+        ))
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn files(&self) -> Result<ProjectFiles> {
+        Ok(ProjectFiles::new(&self.directory, self.overrides()?))
     }
 
     pub fn database_url(&self) -> Result<Option<String>> {
@@ -143,16 +158,30 @@ impl Project {
         Ok(())
     }
 
-    /// Such files can hide fields and filter rows, which serving the bare tables would undo.
-    fn refuse_collection_files(&self) -> Result<()> {
-        let found = COLLECTION_DIRECTORIES.iter().find(|path| self.directory.join(path).is_dir());
-        match found.filter(|_| self.directory.join(MANIFEST).is_file()) {
-            Some(path) => bail!(
-                "This project defines collections in {path}, which this release cannot load. To serve \
-                 its tables without their field rules and callbacks, start outside the project with DATABASE_URL set"
-            ),
-            None => Ok(()),
+    /// What the variables say about collections and their policies.
+    fn overrides(&self) -> Result<Overrides> {
+        const RLS_KEYS: [(&str, &str); 5] = [
+            ("PROVISION_ROLE", "provisionRole"),
+            ("POLICY_TARGET", "policyTarget"),
+            ("ADMIN_POLICIES", "adminPolicies"),
+            ("DEFAULT_POLICIES", "defaultPolicies"),
+            ("IDENTITY", "identity"),
+        ];
+
+        let mut overrides = Overrides { grants: self.manages_grants()?, ..Overrides::default() };
+        for (name, key) in RLS_KEYS {
+            if let Some(text) = self.value(&format!("REBASE_RLS_{name}"))? {
+                overrides.rls[key] =
+                    text.to_lowercase().parse::<bool>().map_or_else(|_| text.into(), Into::into);
+            }
         }
+        overrides.is_strict = self
+            .value("REBASE_STRICT_COLLECTION_CONFIG")?
+            .is_some_and(|mode| mode.eq_ignore_ascii_case("error"));
+        let timeout = self.number("REBASE_LOCK_TIMEOUT_MS", 86_400_000)?;
+        overrides.lock_timeout =
+            timeout.map_or(overrides.lock_timeout, |ms| Duration::from_millis(ms.into()));
+        Ok(overrides)
     }
 
     fn setting(&self, name: &str) -> Result<Option<Setting>> {
@@ -208,18 +237,4 @@ fn read_env_file(
         settings.insert(name, Setting { value: value.trim().to_owned(), origin: file });
     }
     Ok(())
-}
-
-fn checked_role(name: String) -> Result<String> {
-    // Room must be left for the suffixes of the roles that go with it.
-    const MAX_BYTES: usize = 55;
-    let is_valid = name.len() <= MAX_BYTES
-        && name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "_$".contains(c))
-        && name != "none";
-    ensure!(
-        is_valid,
-        "The request role must be one name of up to {MAX_BYTES} lower-case letters, digits, _ and $"
-    );
-    Ok(name)
 }

@@ -10,7 +10,7 @@ WITH RECURSIVE grantee AS (
   FROM pg_class c
   JOIN pg_namespace n ON n.oid = c.relnamespace
   WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
-    AND c.relpersistence <> 't' AND n.nspname <> 'rebase'
+    AND c.relpersistence <> 't' AND (n.nspname <> 'rebase' OR c.oid = ANY ($2::oid[]))
 ), login_path AS MATERIALIZED (
   SELECT reset_val FROM pg_settings WHERE name = 'search_path'
 ), needs(oid, privilege) AS (

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use postgres_protocol::escape::escape_literal;
 
-use crate::catalog::identifier;
 use crate::db::{APPLICATION_NAME, Control, Owner};
 use crate::error::{Code, Result, listed};
+use crate::model::identifier;
 
 /// Whose connections may be ended to get at a database.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) use copy::Evict;
 pub(crate) use name::{BranchName, Switch};
 
-use crate::caller::Caller;
 use crate::db::{Control, Owner};
 use crate::engine::Engine;
 use crate::error::{Code, Result, suggest};
@@ -61,8 +60,7 @@ impl Branches {
     }
 
     pub async fn list(&self) -> Result<Vec<Branch>> {
-        // This checks the set-up, and does it if the database is the embedded one.
-        self.main.session(Caller::service()).catalog().await?;
+        self.main.require_setup().await?;
         let connection = self.main.control().connection().await?;
         let mark = mark(&main_database(&connection.owner()).await?);
         let mut branches: Vec<Branch> =

@@ -1,6 +1,5 @@
 //! A branch's name, and the file that says which branch a project is on.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -66,21 +65,14 @@ impl Switch {
     }
 
     pub fn write(&self, branch: Option<&BranchName>) -> Result<()> {
-        let directory = self.0.parent().unwrap_or(&self.0);
-        let write = || {
-            let Some(branch) = branch else {
-                return if self.0.exists() { std::fs::remove_file(&self.0) } else { Ok(()) };
-            };
-            // Running servers read it at any moment, so it is replaced whole.
-            std::fs::create_dir_all(directory)?;
-            let mut file = tempfile::NamedTempFile::new_in(directory)?;
-            let saved = Saved { name: branch.0.clone(), database: branch.database() };
-            writeln!(file, "{}", serde_json::to_string(&saved)?)?;
-            file.persist(&self.0).map(drop).map_err(Into::into)
+        let Some(branch) = branch else {
+            let removed = if self.0.exists() { std::fs::remove_file(&self.0) } else { Ok(()) };
+            return removed.map_err(|cause| {
+                Code::BadRequest.because(format!("Cannot remove {}: {cause}.", self.0.display()))
+            });
         };
-        write().map_err(|cause| {
-            Code::BadRequest.because(format!("Cannot write {}: {cause}.", self.0.display()))
-        })
+        let saved = Saved { name: branch.0.clone(), database: branch.database() };
+        crate::text_file::write(&self.0, &format!("{}\n", serde_json::json!(saved)))
     }
 
     fn unusable(&self, cause: &dyn std::fmt::Display) -> Error {

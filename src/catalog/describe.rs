@@ -2,24 +2,63 @@
 
 use serde_json::{Map, Value, json};
 
+use super::json_schema::{add_rules, field_schema, merge};
 use super::{Catalog, Collection, Field};
-use crate::error::listed;
-use crate::value::Scalar;
+use crate::error::{Code, listed};
+use crate::model::names::start_of;
+
+/// Descriptions are cut short so that a listing stays within about this, or within its names.
+const LISTING_BYTES: usize = 20_000;
 
 /// The names of the open collections.
 pub(crate) fn listing(catalog: &Catalog) -> Value {
-    let collections: Vec<_> = catalog.open_collections().map(heading).collect();
+    let mut collections: Vec<_> = catalog.open_collections().map(heading).collect();
+    shorten_descriptions(&mut collections);
     let mut listing = json!({ "collections": collections });
-    let waiting: Vec<_> = catalog.awaiting_setup().map(|c| c.name.as_str()).collect();
-    if !waiting.is_empty() {
-        listing["note"] = format!(
-            "Not granted to the role {}, and so not listed: {}. Run `rebase db setup`.",
-            catalog.role,
-            listed(&waiting),
-        )
-        .into();
+    if let Some(name) = &catalog.name {
+        listing["base"] = name.as_str().into();
+    }
+    let absences = [
+        (
+            Code::NotSetUp,
+            format!("Not granted to the role {}", catalog.role),
+            "Run `rebase db setup`.",
+        ),
+        (Code::SchemaDrift, "Not in the database as declared".to_owned(), "Run `rebase db push`."),
+        (
+            Code::CallbacksUnsupported,
+            "With callbacks, which this release cannot run".to_owned(),
+            "",
+        ),
+        (Code::InvalidProject, "Misnamed in the overlay".to_owned(), "Correct rebase.json."),
+    ];
+    let note = |(code, cause, remedy): &(Code, String, &str)| {
+        let closed = catalog.closed_collections().filter(|(_, error)| error.code == *code);
+        let names: Vec<_> = closed.map(|(collection, _)| collection.name.as_str()).collect();
+        (!names.is_empty())
+            .then(|| format!("{cause}, and so not listed: {}. {remedy}", listed(&names)))
+    };
+    let notes: Vec<_> = absences.iter().filter_map(note).collect();
+    if !notes.is_empty() {
+        listing["note"] = notes.join(" ").trim_end().into();
     }
     listing
+}
+
+fn shorten_descriptions(headings: &mut [Value]) {
+    let length = |heading: &Value| heading["description"].as_str().map_or(0, str::len);
+    let all: usize = headings.iter().map(|heading| heading.to_string().len()).sum();
+    if all <= LISTING_BYTES {
+        return;
+    }
+    let described = headings.iter().filter(|heading| length(heading) > 0).count().max(1);
+    let share =
+        LISTING_BYTES.saturating_sub(all - headings.iter().map(length).sum::<usize>()) / described;
+    for heading in headings.iter_mut().filter(|heading| length(heading) > share) {
+        let start = start_of(heading["description"].as_str().unwrap_or_default(), share);
+        heading["description"] =
+            start.rsplit_once(' ').map(|(words, _)| format!("{words}…")).into();
+    }
 }
 
 /// A collection's key, its relations, and the JSON Schemas of a row and of a new row.
@@ -31,7 +70,7 @@ pub(crate) fn detail(catalog: &Catalog, collection: &Collection) -> Value {
         .readable_fields()
         .map(|field| {
             let mut schema = field_schema(field);
-            if !field.access.update && !collection.is_view {
+            if (!field.access.update || field.rules.stamp.is_some()) && !collection.is_view {
                 schema["readOnly"] = true.into();
             }
             if let Some(description) = &field.description {
@@ -42,8 +81,15 @@ pub(crate) fn detail(catalog: &Catalog, collection: &Collection) -> Value {
         .collect();
     detail["row"] = json!({ "type": "object", "properties": row });
 
-    let creatable = || collection.fields.iter().filter(|field| field.access.create);
-    let properties: Map<_, _> = creatable().map(|f| (f.name.clone(), field_schema(f))).collect();
+    let creatable = || {
+        collection.fields.iter().filter(|field| field.access.create && field.rules.stamp.is_none())
+    };
+    let with_rules = |field: &Field| {
+        let mut schema = field_schema(field);
+        field.rules.property.iter().for_each(|property| add_rules(&mut schema, property));
+        (field.name.clone(), schema)
+    };
+    let properties: Map<_, _> = creatable().map(with_rules).collect();
     let required: Vec<_> = creatable().filter(|f| f.is_required).map(|f| &f.name).collect();
     detail["create"] = if collection.is_view {
         Value::Null
@@ -66,45 +112,18 @@ pub(crate) fn detail(catalog: &Catalog, collection: &Collection) -> Value {
             Some(entry)
         })
         .collect();
+
+    let stamp = collection.rules.soft_delete.as_ref().map(|rule| &collection.fields[rule.field]);
+    if let Some(field) = stamp.filter(|field| field.access.read) {
+        detail["softDeleteField"] = field.name.as_str().into();
+    }
+    if let Some(search) = &collection.rules.search {
+        detail["search"] = search.sources.iter().map(|source| source.path.as_str()).collect();
+    }
+    merge(&mut detail, json!(collection.look));
     detail
 }
 
 fn heading(collection: &Collection) -> Value {
-    let words = collection.table.split(['_', '-', ' ']).filter(|word| !word.is_empty());
-    let title: Vec<_> = words.map(capitalised).collect();
-    json!({ "name": collection.name, "title": title.join(" "), "description": collection.description })
-}
-
-pub(crate) fn capitalised(word: &str) -> String {
-    let mut characters = word.chars();
-    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
-}
-
-fn field_schema(field: &Field) -> Value {
-    let text = |format: &str| json!({ "type": "string", "format": format });
-    let mut schema = match &field.value_type.scalar {
-        Scalar::Bool => json!({ "type": "boolean" }),
-        Scalar::Integer { .. } => json!({ "type": "integer" }),
-        Scalar::Float | Scalar::Decimal => json!({ "type": "number" }),
-        Scalar::Text => json!({ "type": "string" }),
-        Scalar::Enum(labels) => json!({ "type": "string", "enum": **labels }),
-        Scalar::Json | Scalar::JsonText => json!({ "format": "json" }),
-        Scalar::Uuid => text("uuid"),
-        Scalar::Date => text("date"),
-        Scalar::Timestamp => text("date-time-local"),
-        Scalar::TimestampTz => text("date-time"),
-        Scalar::Bytes => text("byte"),
-        Scalar::Other if field.value_type.is_array => text(field.type_name.trim_end_matches("[]")),
-        Scalar::Other => text(&field.type_name),
-    };
-    if let Some(length) = field.max_length() {
-        schema["maxLength"] = length.into();
-    }
-    if field.value_type.is_array {
-        schema = json!({ "type": "array", "items": schema });
-    }
-    if field.is_nullable && !field.is_required {
-        schema["nullable"] = true.into();
-    }
-    schema
+    json!({ "name": collection.name, "title": collection.title, "description": collection.description })
 }

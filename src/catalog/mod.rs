@@ -4,27 +4,39 @@
 //! absent or closed here, so no later stage has to remember to check.
 
 pub(crate) mod describe;
+mod json_schema;
+pub(crate) mod rules;
 
 use std::collections::HashMap;
 
-use postgres_protocol::escape::escape_identifier;
-
 use crate::error::{Code, Error, Result, quoted, suggest};
+use crate::model::{Look, RelationKind, TableName};
 use crate::value::ValueType;
+use rules::{FieldRules, Rules};
 
 /// A snapshot of the collections, as one database role sees them.
 #[derive(Debug)]
 pub struct Catalog {
     /// The database role that callers of this catalog run as.
     pub(crate) role: String,
+    /// What the overlay calls the whole base.
+    name: Option<String>,
     collections: Vec<Collection>,
     by_name: HashMap<String, usize>,
 }
 
 /// A table or a view.
-#[derive(Debug)]
+#[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(crate) struct Collection {
     pub name: String,
+    /// Whether callers can ask for it, and not only pass through it.
+    pub is_named: bool,
+    /// Whether they cannot do that either.
+    pub is_hidden: bool,
+    pub title: String,
+    pub look: Look,
+    pub rules: Rules,
     pub schema: String,
     pub table: String,
     pub description: Option<String>,
@@ -78,7 +90,17 @@ pub(crate) struct Field {
     /// Whether a new row must give it.
     pub is_required: bool,
     pub is_foreign_key: bool,
+    /// Set if a write may give it under the name of its relation.
+    pub link: Option<Link>,
     pub access: FieldAccess,
+    pub rules: FieldRules,
+}
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub name: String,
+    /// The target's field that it points at.
+    pub key: String,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -95,6 +117,8 @@ pub(crate) enum ReadAs {
     Cast(String),
     /// Through the type's output function.
     Printed,
+    /// A time of day, as a moment.
+    OnFirstDay,
 }
 
 /// A way from a row to the rows that belong to it.
@@ -102,32 +126,49 @@ pub(crate) enum ReadAs {
 pub(crate) struct Relation {
     pub name: String,
     pub kind: RelationKind,
-    /// One step, or two through a junction.
+    pub is_to_many: bool,
+    /// The last one reaches the target.
     pub steps: Vec<Step>,
+    /// Whether its rows show their junction's other fields.
+    pub has_pivot: bool,
+    /// Why this caller may not write it.
+    pub refusal: Option<Code>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) enum RelationKind {
-    BelongsTo,
-    HasOne,
-    HasMany,
-    ManyToMany,
-}
-
-/// A join along one foreign key.
+/// A join to the next collection.
 #[derive(Debug, Clone)]
 pub(crate) struct Step {
     /// A position in the catalog.
     pub to: usize,
     /// Pairs of field positions: in the collection we come from, and in the one we go to.
     pub on: Vec<(usize, usize)>,
+    /// Other pairs that join two rows just as well.
+    pub or_on: Vec<Vec<(usize, usize)>>,
 }
 
 impl Catalog {
-    pub(crate) fn new(role: String, collections: Vec<Collection>) -> Self {
-        let by_name = collections.iter().map(|c| c.name.clone()).zip(0..).collect();
-        Self { role, collections, by_name }
+    /// Whatever would show a hidden part is taken out here: a key, and relations.
+    pub(crate) fn new(
+        role: String,
+        name: Option<String>,
+        mut collections: Vec<Collection>,
+    ) -> Self {
+        let is_hidden: Vec<_> = collections.iter().map(|collection| collection.is_hidden).collect();
+        for collection in &mut collections {
+            collection
+                .relations
+                .retain(|relation| relation.steps.iter().all(|step| !is_hidden[step.to]));
+            if collection.key_fields().any(|field| !field.access.read) {
+                collection.key.clear();
+            }
+        }
+        for position in 0..collections.len() {
+            name_links(position, &mut collections);
+        }
+        let named = collections.iter().zip(0..).filter(|(collection, _)| collection.is_named);
+        let by_name =
+            named.map(|(collection, position)| (collection.name.clone(), position)).collect();
+        Self { role, name, collections, by_name }
     }
 
     pub(crate) fn collection(&self, name: &str) -> Result<&Collection> {
@@ -148,15 +189,18 @@ impl Catalog {
         collection.closed.clone().map_or(Ok(collection), Err)
     }
 
-    pub(crate) fn open_collections(&self) -> impl Iterator<Item = &Collection> {
-        self.collections.iter().filter(|c| c.closed.is_none())
+    /// The same, open or not.
+    pub(crate) fn passed(&self, step: &Step) -> &Collection {
+        &self.collections[step.to]
     }
 
-    /// The collections that would be served once `rebase db setup` has granted them.
-    pub(crate) fn awaiting_setup(&self) -> impl Iterator<Item = &Collection> {
-        self.collections
-            .iter()
-            .filter(|c| c.closed.as_ref().is_some_and(|e| e.code == Code::NotSetUp))
+    pub(crate) fn open_collections(&self) -> impl Iterator<Item = &Collection> {
+        self.collections.iter().filter(|c| c.is_named && c.closed.is_none())
+    }
+
+    /// The collections that are not served, with the reason for each.
+    pub(crate) fn closed_collections(&self) -> impl Iterator<Item = (&Collection, &Error)> {
+        self.collections.iter().filter(|c| c.is_named).filter_map(|c| Some((c, c.closed.as_ref()?)))
     }
 
     /// The relations of a collection that lead only through open collections.
@@ -170,6 +214,19 @@ impl Catalog {
 }
 
 impl Collection {
+    pub fn table_name(&self) -> TableName {
+        TableName::new(&self.schema, &self.table)
+    }
+
+    pub fn hide(&mut self) {
+        (self.is_named, self.is_hidden) = (false, true);
+    }
+
+    /// The position of a column's field, if that is readable.
+    pub fn readable_column(&self, column: &str) -> Option<usize> {
+        self.fields.iter().position(|field| field.column == column && field.access.read)
+    }
+
     pub fn readable_fields(&self) -> impl Iterator<Item = &Field> + Clone {
         self.fields.iter().filter(|field| field.access.read)
     }
@@ -199,6 +256,17 @@ impl Collection {
         name: &str,
         valid: impl IntoIterator<Item = &'a str>,
     ) -> Error {
+        let is_meant = |known: &&String| {
+            name.strip_prefix(*known).is_some_and(|rest| {
+                rest.is_empty() || rest.starts_with('.') || rest.starts_with("->")
+            })
+        };
+        if let Some(known) = self.rules.unreadable.iter().find(is_meant) {
+            return Code::FieldNotReadable.because(format!(
+                "This caller may not read {known:?} of {:?}. Leave it out.",
+                self.name
+            ));
+        }
         let advice = suggest(name, valid);
         code.because(format!("{:?} has no {what} {}. {advice}", self.name, quoted(name)))
     }
@@ -208,11 +276,50 @@ impl Collection {
     }
 }
 
+impl FieldAccess {
+    pub const NONE: Self = Self { read: false, create: false, update: false };
+}
+
 impl Field {
+    /// Makes it as if it did not exist. It still gets its default and its stamp.
+    pub fn hide(&mut self) {
+        (self.access, self.rules.refusal) = (FieldAccess::NONE, None);
+    }
+
+    /// Whether its type is pgvector's.
+    pub fn is_vector(&self) -> bool {
+        self.type_name
+            .split('(')
+            .next()
+            .is_some_and(|name| name.rsplit('.').next() == Some("vector"))
+    }
+
     /// The `n` of a `varchar(n)` or a `char(n)`.
     pub fn max_length(&self) -> Option<usize> {
         let (_, rest) = self.type_name.strip_prefix("character")?.split_once('(')?;
         rest.split_once(')')?.0.parse().ok()
+    }
+}
+
+/// Lets a write give a foreign key under the name of its relation.
+fn name_links(position: usize, collections: &mut [Collection]) {
+    let link = |relation: &Relation| {
+        let [Step { to, on, or_on }] = &relation.steps[..] else { return None };
+        let (&[(own, theirs)], [], target) = (&on[..], &or_on[..], &collections[*to]) else {
+            return None;
+        };
+        let is_like_belongs_to =
+            relation.kind == RelationKind::Via && !relation.is_to_many && target.key == [theirs];
+        let link = Link { name: relation.name.clone(), key: target.fields[theirs].name.clone() };
+        (relation.holds_foreign_key() || is_like_belongs_to && relation.refusal.is_none())
+            .then_some((own, link))
+    };
+    let links: Vec<_> = collections[position].relations.iter().filter_map(link).collect();
+    for (field, link) in links {
+        let own = &mut collections[position].fields[field].link;
+        if own.as_ref().is_none_or(|own| own.name == link.name) {
+            *own = Some(link);
+        }
     }
 }
 
@@ -231,15 +338,6 @@ impl Relation {
     pub fn holds_foreign_key(&self) -> bool {
         self.kind == RelationKind::BelongsTo
     }
-
-    pub fn is_to_many(&self) -> bool {
-        matches!(self.kind, RelationKind::HasMany | RelationKind::ManyToMany)
-    }
-}
-
-/// Spells a name as an SQL identifier.
-pub(crate) fn identifier(name: &str) -> String {
-    escape_identifier(name)
 }
 
 /// Spells a name as a JSON key, with its colon.

@@ -1,15 +1,14 @@
 //! `rebase db branch`.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{Args, Subcommand};
 use indicatif::{HumanBytes, HumanDuration};
 use serde_json::json;
 
 use super::options::DatabaseOptions;
-use super::print;
+use super::{confirm, print};
 use crate::branches::{Branch, BranchName, Branches, Evict};
 use crate::project::Project;
 
@@ -131,7 +130,7 @@ async fn remove(
     report: impl Fn(serde_json::Value, String) -> Result<()>,
 ) -> Result<()> {
     if !doomed.is_empty() && !is_confirmed {
-        confirm(&format!("This deletes, for good:\n{}", lines(doomed)))?;
+        confirm(&format!("This deletes, for good:\n{}", lines(doomed)), "--yes")?;
     }
     for branch in doomed {
         branches.delete(branch, evict).await?;
@@ -145,15 +144,6 @@ async fn remove(
             format!("Deleted {}.", names.join(", "))
         },
     )
-}
-
-fn confirm(consequence: &str) -> Result<()> {
-    ensure!(std::io::stdin().is_terminal(), "{consequence}\nPass --yes to go ahead");
-    eprint!("{consequence}\nGo ahead? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "Nothing was deleted");
-    Ok(())
 }
 
 fn evict(is_forced: bool) -> Evict {

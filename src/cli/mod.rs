@@ -3,19 +3,22 @@
 mod branch;
 mod db;
 mod demo;
+mod init;
 mod options;
 mod query;
+mod schema;
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::engine::Engine;
+use crate::manage::Generated;
 use options::ServerOptions;
 
 /// Let AI agents work on Postgres as a particular person, with row-level security as the judge.
@@ -38,15 +41,24 @@ struct RebaseMcp {
 enum Command {
     /// Watch row-level security at work, through real MCP calls on a sample project
     Demo(demo::Options),
+    /// Create a project
+    Init(init::Options),
     /// Serve MCP on standard input and output
     Mcp(ServerOptions),
     /// Call one tool, and print its result
     Call(query::CallOptions),
     /// Print the SQL and the parameters that a query becomes
     Sql(query::SqlOptions),
-    /// Prepare or branch a database, or run the embedded one
+    /// Prepare, change, branch or back up a database, or run the embedded one
     #[command(subcommand)]
     Db(db::Command),
+    /// Write the Drizzle schema from the collections, or the collections from a database
+    #[command(subcommand)]
+    Schema(schema::Command),
+    /// Write TypeScript types for the collections' rows
+    GenerateSdk(schema::GenerateOptions),
+    /// Report where the collections, the generated files and the database differ
+    Doctor(schema::DoctorOptions),
 }
 
 /// The `rebase` binary.
@@ -92,6 +104,10 @@ async fn run(command: Command) -> Result<()> {
         Command::Call(options) => query::call(options).await,
         Command::Sql(options) => query::sql(options).await,
         Command::Db(command) => db::run(command).await,
+        Command::Init(options) => init::run(options).await,
+        Command::Schema(command) => schema::run(command).await,
+        Command::GenerateSdk(options) => schema::generate(Generated::SdkTypes, options).await,
+        Command::Doctor(options) => schema::doctor(options).await,
     }
 }
 
@@ -101,6 +117,16 @@ fn print(line: impl Display) -> Result<()> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Asks the person at the terminal. With none, only `flag` can say yes.
+fn confirm(consequence: &str, flag: &str) -> Result<()> {
+    ensure!(std::io::stdin().is_terminal(), "{consequence}\nPass {flag} to go ahead");
+    eprint!("{consequence}\nGo ahead? [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "Nothing was changed");
+    Ok(())
 }
 
 /// Runs `work`, or on an interruption drops it and stops its queries, so that none commits later.

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use crate::branches::Branches;
 use crate::caller::Caller;
 use crate::engine::Session;
+use crate::manage::{Report, Workbench};
 use crate::project::Project;
 use crate::tools::{Gate, Group, Toolbox};
 
@@ -17,7 +18,7 @@ pub(super) struct DatabaseOptions {
     /// The database [default: $DATABASE_URL, then .env, then the project's embedded Postgres]
     #[arg(long, value_name = "URL", global = true)]
     #[expect(clippy::doc_markdown, reason = "this is help text")]
-    database_url: Option<String>,
+    pub database_url: Option<String>,
     /// The Postgres role to run as, if the app's policies are written for its own
     #[arg(long, value_name = "ROLE")]
     request_role: Option<String>,
@@ -26,6 +27,35 @@ pub(super) struct DatabaseOptions {
 impl DatabaseOptions {
     pub fn open(self, project: &Project) -> Result<(Branches, Gate)> {
         project.open(self.database_url, self.request_role)
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    pub fn print(self, Report { text, json }: Report) -> Result<()> {
+        if self.json { super::print(json) } else { super::print(text) }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct WorkbenchOptions {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    database: DatabaseOptions,
+}
+
+impl WorkbenchOptions {
+    /// On the database in use.
+    pub fn open(self) -> Result<(Workbench, Format)> {
+        let (branches, _) = self.database.open(&Project::discover()?)?;
+        Ok((Workbench::on(branches.engine_in_use()?), self.format))
     }
 }
 

@@ -97,19 +97,32 @@ pub(super) enum Wanted {
     PreferStandby,
 }
 
+fn keywords(text: &str) -> Result<Keywords> {
+    let mut keywords = conninfo::parse(text)?;
+    home_files::add_service(&mut keywords)?;
+    for (keyword, variable) in VARIABLES {
+        if let Ok(value) = std::env::var(variable) {
+            keywords.entry(keyword.to_owned()).or_insert(value);
+        }
+    }
+    keywords.retain(|key, value| !value.is_empty() && !IGNORED.contains(&key.as_str()));
+    Ok(keywords)
+}
+
+/// The variables that lead one of Postgres's own programs to the same database.
+pub(crate) fn libpq_environment(text: &str) -> Result<Vec<(&'static str, String)>> {
+    let mut keywords = keywords(text)?;
+    Ok(VARIABLES
+        .iter()
+        .filter_map(|(keyword, variable)| Some((*variable, keywords.remove(*keyword)?)))
+        .collect())
+}
+
 impl Address {
     /// Reads a URL or `key=value` pairs, filling the gaps from a service file and the `PG*`
     /// environment variables as libpq does.
     pub fn parse(text: &str) -> Result<Self> {
-        let mut keywords = conninfo::parse(text)?;
-        home_files::add_service(&mut keywords)?;
-        for (keyword, variable) in VARIABLES {
-            if let Ok(value) = std::env::var(variable) {
-                keywords.entry(keyword.to_owned()).or_insert(value);
-            }
-        }
-        keywords.retain(|key, value| !value.is_empty() && !IGNORED.contains(&key.as_str()));
-        Self::from_keywords(keywords)
+        Self::from_keywords(keywords(text)?)
     }
 
     /// Whether every way to the server stays on this machine, judged by spelling alone.

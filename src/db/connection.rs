@@ -45,6 +45,7 @@ pub(super) struct Connection {
     canceller: Canceller,
     /// Whether the server has answered everything that was sent.
     pub is_idle: bool,
+    is_in_transaction: bool,
     /// The version of the schema that the statements were prepared for.
     schema_epoch: u64,
 }
@@ -60,6 +61,12 @@ struct Prepared {
 pub(super) struct Step<'a> {
     pub text: &'a str,
     pub parameters: &'a [&'a str],
+}
+
+impl<'a> Step<'a> {
+    pub fn bare(text: &'a str) -> Self {
+        Self { text, parameters: &[] }
+    }
 }
 
 pub(super) enum Fault {
@@ -97,12 +104,17 @@ impl Connection {
             names_used: 0,
             canceller: login.canceller,
             is_idle: true,
+            is_in_transaction: false,
             schema_epoch: 0,
         })
     }
 
     pub fn is_pooled(&self) -> bool {
         self.prepared.is_none()
+    }
+
+    pub fn is_reusable(&self) -> bool {
+        self.is_idle && !self.is_in_transaction
     }
 
     /// An idle server speaks only to say goodbye.
@@ -168,7 +180,9 @@ impl Connection {
                     }
                     raised = Some(Box::new(error));
                 }
-                (Message::ReadyForQuery(_), _) => self.is_idle = true,
+                (Message::ReadyForQuery(body), _) => {
+                    (self.is_idle, self.is_in_transaction) = (true, body.status() != b'I');
+                }
                 _ => {}
             }
         }

@@ -1,10 +1,12 @@
 //! Work as the login itself: on the schema, and on whole databases. It bypasses row-level security,
 //! so it has connections of its own, and no caller's query is ever run on them.
 
+use std::time::Duration;
+
 use bytes::BytesMut;
 use deadpool::managed::{Manager, Metrics, Pool, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use postgres_types::{Format, IsNull, Json, ToSql, Type, to_sql_checked};
 use serde::de::DeserializeOwned;
 use tokio_postgres::error::{Severity, SqlState};
@@ -15,6 +17,8 @@ use super::{PoolOptions, Source, describe, pool};
 use crate::error::{Code, Error, Result};
 
 const POOL_SIZE: usize = 2;
+/// With no other schema in reach, no user's function can stand in for a built-in one.
+const CONFINED: &str = "SET LOCAL search_path = pg_catalog, pg_temp";
 
 pub(crate) struct Control(Pool<Connector>);
 
@@ -53,35 +57,29 @@ impl Control {
         work: impl for<'a> Fn(&'a Owner<'a>) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
         let had_connections = self.0.status().size > 0;
-        match self.transact(IsolationLevel::RepeatableRead, &work).await {
+        match self.transact(&work).await {
             Err(error) if error.code == Code::DatabaseUnavailable && had_connections => {
                 pool::discard_idle(&self.0);
-                self.transact(IsolationLevel::RepeatableRead, &work).await
+                self.transact(&work).await
             }
             result => result,
         }
     }
 
-    /// Runs `work`, and commits all of it or none.
-    pub async fn alter<T>(
-        &self,
-        work: impl for<'a> Fn(&'a Owner<'a>) -> BoxFuture<'a, Result<T>>,
-    ) -> Result<T> {
-        self.transact(IsolationLevel::ReadCommitted, &work).await
-    }
-
     async fn transact<T>(
         &self,
-        isolation: IsolationLevel,
         work: &impl for<'a> Fn(&'a Owner<'a>) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
         let mut pooled = pool::take(&self.0).await?;
         let client: &mut Client = &mut pooled;
         // Dropping it, on an error or a cancellation, rolls it back.
-        let transaction = client.build_transaction().isolation_level(isolation).start().await?;
+        let transaction = client
+            .build_transaction()
+            .isolation_level(IsolationLevel::RepeatableRead)
+            .start()
+            .await?;
         let owner = Owner(transaction.client());
-        // With no other schema in reach, no user's function can stand in for a built-in one.
-        owner.execute("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off; SET LOCAL lock_timeout = '10s'").await?;
+        owner.confine(Duration::from_secs(10)).await?;
         let result = work(&owner).await?;
         transaction.commit().await?;
         Ok(result)
@@ -111,6 +109,54 @@ impl Owner<'_> {
         }
     }
 
+    /// Sets what the rest of a transaction runs under.
+    pub async fn confine(&self, lock_timeout: Duration) -> Result<()> {
+        let settings = format!(
+            "jit = off; SET LOCAL standard_conforming_strings = on; SET LOCAL lock_timeout = {}",
+            lock_timeout.as_millis()
+        );
+        self.execute(&format!("{CONFINED}; SET LOCAL {settings}")).await
+    }
+
+    /// Runs a project's own SQL, which expects the login's search path.
+    pub async fn on_own_path<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.execute("SET LOCAL search_path TO DEFAULT").await?;
+        let result = work.await?;
+        self.execute(&format!("RESET ROLE; {CONFINED}")).await.map(|()| result)
+    }
+
+    /// Sends the statements together. Postgres refuses any that is more than one. The error is the
+    /// first, with its statement's position.
+    pub async fn execute_each(&self, statements: &[&String]) -> Result<(), (usize, Error)> {
+        let outcomes = join_all(statements.iter().map(|sql| self.0.query_typed(sql, &[]))).await;
+        let failure = outcomes
+            .into_iter()
+            .enumerate()
+            .find_map(|(position, outcome)| Some((position, outcome.err()?.into())));
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Sends queries of one text column together, and undoes each. One that is wrong gives `None`.
+    pub async fn try_each(&self, queries: &[String]) -> Result<Vec<Option<Vec<String>>>> {
+        self.execute("SAVEPOINT attempt").await?;
+        let steps = queries.iter().flat_map(|sql| [sql.as_str(), "ROLLBACK TO attempt"]);
+        let outcomes = join_all(steps.map(|sql| self.0.query_typed(sql, &[]))).await;
+        let read = |outcome: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>| match outcome
+        {
+            Ok(rows) => Ok(rows.iter().map(|row| row.try_get(0).ok()).collect()),
+            // Waiting too long, or a lost connection, says nothing about the query.
+            Err(error)
+                if error
+                    .code()
+                    .is_none_or(|state| ["25P02", "55P03", "57014"].contains(&state.code())) =>
+            {
+                Err(error.into())
+            }
+            Err(_) => Ok(None),
+        };
+        outcomes.into_iter().step_by(2).map(read).collect()
+    }
+
     pub async fn execute(&self, script: &str) -> Result<()> {
         Ok(self.0.batch_execute(script).await?)
     }
@@ -120,6 +166,12 @@ impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.as_db_error().filter(|raised| raised.parsed_severity() == Some(Severity::Error))
         {
+            // Only here does the detail name objects, and no rows.
+            Some(raised) if ["2BP01", "0A000"].contains(&raised.code().code()) => {
+                let detail =
+                    raised.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
+                Code::of(raised.code()).because(format!("{}{detail}", raised.message()))
+            }
             Some(raised) => Code::of(raised.code()).because(raised.message()),
             None => Code::DatabaseUnavailable
                 .because(format!("The database connection failed: {}.", describe(&error))),

@@ -12,18 +12,20 @@ mod pipeline;
 mod pool;
 mod socket;
 mod tls;
+mod transaction;
 mod verifier;
 
 use std::sync::Arc;
 
-pub(crate) use address::APPLICATION_NAME;
 pub use address::Address;
+pub(crate) use address::{APPLICATION_NAME, libpq_environment};
 pub(crate) use conninfo::on_database as url_on_database;
-pub(crate) use control::{Control, Owner};
+pub(crate) use control::{Control, Loose, Owner};
 use failure::describe;
 pub(crate) use failure::{Failure, Raised};
 pub(crate) use pipeline::{Identity, Pipeline};
 pub use pool::PoolOptions;
+pub(crate) use transaction::Transaction;
 
 use crate::embedded::ProjectDatabase;
 use crate::error::{Code, Result};
@@ -42,6 +44,15 @@ pub enum Source {
 impl Source {
     pub(crate) fn on_database(&self, name: &str) -> Self {
         Self::Sibling(Arc::new(self.clone()), name.to_owned())
+    }
+
+    /// Whether it is on the project's own server, and so ours to prepare.
+    pub(crate) fn is_embedded(&self) -> bool {
+        match self {
+            Self::External(_) => false,
+            Self::Embedded(_) => true,
+            Self::Sibling(source, _) => source.is_embedded(),
+        }
     }
 
     /// The address to connect to. This starts the embedded server if it is not running.

@@ -1,6 +1,7 @@
 //! The only way to a user's rows: the caller's identity and then one statement, as one
 //! transaction in one round trip, on a pooled connection.
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -43,11 +44,15 @@ impl Identity {
         let for_reads = select(&calls);
         Self { for_writes, for_reads, values }
     }
+
+    pub(super) fn values_as<'a>(&'a self, role: &'a str) -> Vec<&'a str> {
+        self.values.iter().map(String::as_str).chain([role]).collect()
+    }
 }
 
 /// The connections on which callers' statements run.
 pub(crate) struct Pipeline {
-    pool: Pool<Connector>,
+    pub(super) pool: Pool<Connector>,
     /// Goes up when the schema has changed, which outdates every prepared statement.
     schema_epoch: AtomicU64,
     /// The leases, and the cancellations that follow some of them.
@@ -88,43 +93,59 @@ impl Pipeline {
     ) -> Result<u64, Failure> {
         let mut may_retry = true;
         loop {
-            let mut lease = Lease {
-                connection: Some(pool::take(&self.pool).await?),
-                activity: self.activity.token(),
-            };
+            let mut lease = self.lease().await?;
             let mut on_row = |row| {
                 may_retry = false;
                 on_row(row);
             };
             let exchange =
                 self.exchange(lease.connection(), identity, role, statement, &mut on_row);
-            let patience = self.pool.manager().statement_timeout + SILENCE_GRACE;
-            let (cause, may_have_committed) = match tokio::time::timeout(patience, exchange).await {
-                Ok(Ok(count)) => return Ok(count),
-                Ok(Err(Fault::Raised(raised))) => return Err(Failure::Refused(raised)),
-                Ok(Err(Fault::Lost { cause, may_have_committed })) => {
-                    lease.discard();
-                    (cause, may_have_committed)
-                }
-                Err(_) => {
-                    may_retry = false;
-                    ("the server did not answer".to_owned(), true)
-                }
-            };
+            let (cause, may_have_committed) =
+                match tokio::time::timeout(self.patience(), exchange).await {
+                    Ok(Ok(count)) => return Ok(count),
+                    Ok(Err(Fault::Raised(raised))) => return Err(Failure::Refused(raised)),
+                    Ok(Err(Fault::Lost { cause, may_have_committed })) => {
+                        lease.discard();
+                        (cause, may_have_committed)
+                    }
+                    Err(_) => {
+                        may_retry = false;
+                        ("the server did not answer".to_owned(), true)
+                    }
+                };
 
             pool::discard_idle(&self.pool);
             if statement.writes() && may_have_committed {
-                return Err(Failure::Other(Code::WriteOutcomeUnknown.because(format!(
-                    "The connection was lost during the write ({cause}), so it may or may not have \
-                     been stored. It was not repeated: read the row before trying again."
-                ))));
+                return Err(outcome_unknown(&cause).into());
             }
             if !std::mem::take(&mut may_retry) {
-                let message = format!(
-                    "The database connection was lost ({cause}). Nothing changed; try again."
-                );
-                return Err(Failure::Other(Code::DatabaseUnavailable.because(message)));
+                return Err(lost(&cause).into());
             }
+        }
+    }
+
+    pub(super) async fn lease(&self) -> Result<Lease> {
+        let mut connection = pool::take(&self.pool).await?;
+        connection.follow_schema(self.schema_epoch.load(Ordering::Relaxed));
+        Ok(Lease { connection: Some(connection), activity: self.activity.token() })
+    }
+
+    pub(super) fn patience(&self) -> Duration {
+        self.pool.manager().statement_timeout + SILENCE_GRACE
+    }
+
+    /// The statement that takes the identity on this connection.
+    pub(super) fn claim<'i>(
+        &self,
+        connection: &Connection,
+        identity: &'i Identity,
+        writes: bool,
+    ) -> Cow<'i, str> {
+        let claim = if writes { &identity.for_writes } else { &identity.for_reads };
+        if connection.is_pooled() {
+            format!("{claim}, {}", self.pool.manager().local_settings).into()
+        } else {
+            claim.into()
         }
     }
 
@@ -136,31 +157,39 @@ impl Pipeline {
         statement: &Statement,
         on_row: &mut (impl FnMut(Row) + Send),
     ) -> Result<u64, Fault> {
-        connection.follow_schema(self.schema_epoch.load(Ordering::Relaxed));
-        let claim = if statement.writes() { &identity.for_writes } else { &identity.for_reads };
-        let with_settings = connection
-            .is_pooled()
-            .then(|| format!("{claim}, {}", self.pool.manager().local_settings));
-        let values: Vec<_> = identity.values.iter().map(String::as_str).chain([role]).collect();
+        let (claim, values) =
+            (self.claim(connection, identity, statement.writes()), identity.values_as(role));
         let parameters: Vec<_> = statement.parameters().iter().map(String::as_str).collect();
         let mut steps = vec![
-            Step { text: with_settings.as_ref().unwrap_or(claim), parameters: &values },
+            Step { text: &claim, parameters: &values },
             Step { text: statement.text(), parameters: &parameters },
         ];
-        steps.extend(statement.check.as_deref().map(|text| Step { text, parameters: &[] }));
+        steps.extend(statement.check.as_deref().map(Step::bare));
         connection.exchange(&steps, 1, on_row).await
     }
 }
 
-/// A connection in use. Unless it is idle when the lease ends, it is stopped and closed instead
+pub(super) fn lost(cause: &str) -> Error {
+    Code::DatabaseUnavailable
+        .because(format!("The database connection was lost ({cause}). Nothing changed; try again."))
+}
+
+pub(super) fn outcome_unknown(cause: &str) -> Error {
+    Code::WriteOutcomeUnknown.because(format!(
+        "The connection was lost during the write ({cause}), so it may or may not have been stored. \
+         It was not repeated: read the row before trying again."
+    ))
+}
+
+/// A connection in use. Unless its work is finished when the lease ends, it is stopped and closed instead
 /// of reused, so work that was cut short can never reach the next caller.
-struct Lease {
+pub(super) struct Lease {
     connection: Option<Object<Connector>>,
     activity: TaskTrackerToken,
 }
 
 impl Lease {
-    fn connection(&mut self) -> &mut Connection {
+    pub fn connection(&mut self) -> &mut Connection {
         self.connection.as_mut().expect("a lease holds its connection until it ends")
     }
 
@@ -171,8 +200,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(busy) =
-            self.connection.take_if(|connection| !connection.is_idle).map(Object::take)
+        let is_unfinished = |connection: &mut Object<_>| !Connection::is_reusable(connection);
+        if let Some(busy) = self.connection.take_if(is_unfinished).map(Object::take)
+            && !busy.is_idle
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             self.activity.task_tracker().spawn_on(busy.cancel_and_close(), &runtime);
@@ -180,7 +210,7 @@ impl Drop for Lease {
     }
 }
 
-struct Connector {
+pub(super) struct Connector {
     source: Source,
     statement_timeout: Duration,
     /// What every transaction repeats behind a pooler.
@@ -197,13 +227,12 @@ impl Connector {
             Connection::take_over(login).await.map_err(|cause| failed(&cause.to_string()))?;
         if !connection.is_pooled() {
             let text = format!("SELECT {}", settings(self.statement_timeout, false));
-            connection
-                .exchange(&[Step { text: &text, parameters: &[] }], 0, &mut drop)
-                .await
-                .map_err(|fault| match fault {
+            connection.exchange(&[Step::bare(&text)], 0, &mut drop).await.map_err(|fault| {
+                match fault {
                     Fault::Raised(raised) => failed(&raised.message),
                     Fault::Lost { cause, .. } => failed(&cause),
-                })?;
+                }
+            })?;
         }
         Ok(connection)
     }

@@ -42,6 +42,16 @@ impl Binaries {
         }
     }
 
+    /// A client program: the one in the chosen directory, or else the newest that is installed.
+    pub(crate) fn client(&self, name: &str) -> Option<PathBuf> {
+        match self.directory.as_ref().filter(|directory| directory.as_os_str() != "download") {
+            Some(directory) => Some(directory.join(name)).filter(|program| program.is_file()),
+            None => installed(name)
+                .map(|directory| directory.join(name))
+                .max_by_key(|program| version(program, Account::Ours).ok()),
+        }
+    }
+
     /// The directory of programs for data of version `major`, or for new data.
     pub(super) fn locate(&self, major: Option<u32>, account: Account) -> Result<PathBuf> {
         let fits = |found: u32| major.map_or(found >= OLDEST_MAJOR, |major| found == major);
@@ -49,7 +59,7 @@ impl Binaries {
             Some(word) if word.as_os_str() == "download" => return download::provide(self, major),
             Some(directory) => {
                 let directory = std::path::absolute(directory)?;
-                let found = version(&directory, account).context(
+                let found = version(&directory.join("postgres"), account).context(
                     "REBASE_PG_BIN must name a directory with `postgres` and `initdb` that an \
                      unprivileged user can run",
                 )?;
@@ -66,8 +76,9 @@ impl Binaries {
             }
             None => {}
         }
-        let usable = installed()
-            .filter_map(|directory| Some((version(&directory, account).ok()?, directory)));
+        let usable = installed("initdb").filter_map(|directory| {
+            Some((version(&directory.join("postgres"), account).ok()?, directory))
+        });
         match usable.filter(|(found, _)| fits(*found)).max_by_key(|(found, _)| *found) {
             Some((_, directory)) => Ok(directory),
             None => download::provide(self, major),
@@ -75,7 +86,8 @@ impl Binaries {
     }
 }
 
-fn installed() -> impl Iterator<Item = PathBuf> {
+/// The directories that have this program.
+fn installed(program: &str) -> impl Iterator<Item = PathBuf> {
     let packaged = PACKAGE_HOMES.into_iter().flat_map(|(parent, prefix)| {
         let entries = Path::new(parent).read_dir().into_iter().flatten().flatten();
         let versions =
@@ -86,12 +98,11 @@ fn installed() -> impl Iterator<Item = PathBuf> {
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
     packaged
         .chain(on_path)
-        .filter(|directory| directory.is_absolute() && directory.join("initdb").is_file())
+        .filter(move |directory| directory.is_absolute() && directory.join(program).is_file())
 }
 
-fn version(directory: &Path, account: Account) -> Result<u32> {
-    let program = directory.join("postgres");
-    let output = account.command(&program).arg("--version").output();
+fn version(program: &Path, account: Account) -> Result<u32> {
+    let output = account.command(program).arg("--version").output();
     let output = output.with_context(|| format!("cannot run {}", program.display()))?;
     // "postgres (PostgreSQL) 15.18 (Debian ...)"
     let text = String::from_utf8_lossy(&output.stdout);

@@ -35,6 +35,10 @@ impl ProjectDatabase {
         Self { cluster: Arc::new(cluster), membership: Arc::default() }
     }
 
+    pub(crate) fn directory(&self) -> &Path {
+        &self.cluster.directory
+    }
+
     /// The URL of the running server, with its password. A server that has died is started again.
     pub async fn url(&self) -> Result<String> {
         let this = self.clone();

@@ -1,17 +1,20 @@
-//! Keeps the catalogs in step with the database, with no restart and no event trigger.
+//! Keeps the catalogs in step with the database and the project's files, with no restart and no
+//! event trigger.
 //!
 //! A change that matters to a statement makes it fail, by itself or through its guard, and the
-//! call then verifies the catalog. The rest, such as a comment or a dropped foreign key, is found
-//! by a check that calls start in the background.
+//! call then verifies the catalog. The rest, such as a comment, a dropped foreign key or an edited
+//! file, is found by a check that calls start in the background.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Engine;
+use crate::caller::Caller;
 use crate::catalog::Catalog;
-use crate::db::Source;
 use crate::error::{Code, Result};
-use crate::introspect::{self, facts};
+use crate::introspect::{Snapshot, facts};
+use crate::loader::Definitions;
 use crate::setup::SetupOptions;
 
 const BACKGROUND_CHECK_EVERY: Duration = Duration::from_secs(2);
@@ -28,11 +31,18 @@ struct Slot {
 
 #[derive(Clone)]
 struct Loaded {
-    catalog: Arc<Catalog>,
-    fingerprint: Arc<str>,
+    version: Arc<Version>,
     /// When the last check began.
     verified: Instant,
     next_check: Instant,
+}
+
+/// One state of the schema and the files.
+struct Version {
+    fingerprint: String,
+    snapshot: Snapshot,
+    /// By the roles that they are for.
+    catalogs: Mutex<HashMap<Vec<String>, Arc<Catalog>>>,
 }
 
 impl Slot {
@@ -41,66 +51,109 @@ impl Slot {
     }
 }
 
+impl Version {
+    fn catalog(&self, caller: &Caller) -> Result<Arc<Catalog>> {
+        let roles = self.snapshot.telling(caller.roles());
+        let mut catalogs = self.catalogs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = catalogs.get(&roles) {
+            return Ok(Arc::clone(known));
+        }
+        let catalog = Arc::new(self.snapshot.catalog(&roles)?);
+        Ok(Arc::clone(catalogs.entry(roles).or_insert(catalog)))
+    }
+}
+
 impl Engine {
-    pub(super) fn cached_catalog(&self, for_admins: bool) -> Option<Arc<Catalog>> {
+    pub(super) fn cached_catalog(&self, caller: &Caller) -> Option<Arc<Catalog>> {
+        let for_admins = caller.is_admin();
         let mut loaded = self.slot(for_admins).loaded();
         let loaded = loaded.as_mut()?;
         let now = Instant::now();
         if now >= loaded.next_check {
+            // The first call after a pause must not be answered by a file that was edited long ago.
+            if !self.are_current(loaded.version.snapshot.definitions.as_ref()) {
+                return None;
+            }
             loaded.next_check = now + BACKGROUND_CHECK_EVERY;
             let engine = self.clone();
             // A failure here is met again, and reported, by the call that it matters to.
-            tokio::spawn(async move { engine.verified_catalog(for_admins).await.ok() });
+            tokio::spawn(async move { engine.verified(for_admins).await.ok() });
         }
-        Some(Arc::clone(&loaded.catalog))
+        loaded.version.catalog(caller).ok()
     }
 
-    /// The catalog as of now. It is the same `Arc` as before unless the schema has changed.
-    pub(super) async fn verified_catalog(&self, for_admins: bool) -> Result<Arc<Catalog>> {
+    /// The catalog as of now. It is the same `Arc` as before unless something has changed.
+    pub(super) async fn verified_catalog(&self, caller: &Caller) -> Result<Arc<Catalog>> {
+        self.verified(caller.is_admin()).await?.catalog(caller)
+    }
+
+    /// Makes the next call look again, after a change that this process made.
+    pub(crate) fn forget_catalogs(&self) {
+        self.0.catalogs.0.iter().for_each(|slot| *slot.loaded() = None);
+        self.0.pipeline.forget_statements();
+    }
+
+    async fn verified(&self, for_admins: bool) -> Result<Arc<Version>> {
         let (slot, asked) = (self.slot(for_admins), Instant::now());
         let _turn = slot.verifying.lock().await;
         let known = slot.loaded().clone();
         // Calls that queued up together share one check.
         if let Some(known) = known.as_ref().filter(|known| known.verified >= asked) {
-            return Ok(Arc::clone(&known.catalog));
+            return Ok(Arc::clone(&known.version));
         }
 
-        let mut loaded = self.load(for_admins, known.as_ref()).await;
-        // The embedded database is ours to prepare.
-        if loaded.as_ref().is_err_and(|error| error.code == Code::NotSetUp)
-            && matches!(self.source(), Source::Embedded(_))
+        let verified = Instant::now();
+        // A file that cannot be read may hide more than the last one did, so nothing is served.
+        let definitions = self.definitions().await.inspect_err(|_| self.forget_catalogs())?;
+        self.start().await?;
+        let known = known.map(|known| known.version);
+        let mut version = self.load(for_admins, definitions.as_ref(), known.as_ref()).await;
+        if version.as_ref().is_err_and(|error| error.code == Code::NotSetUp)
+            && self.source().is_embedded()
         {
             self.set_up(SetupOptions::default()).await?;
-            loaded = self.load(for_admins, None).await;
+            version = self.load(for_admins, definitions.as_ref(), None).await;
         }
-        let loaded = loaded?;
-        if known.is_some_and(|known| known.fingerprint != loaded.fingerprint) {
+        let version = version?;
+        if known.is_some_and(|known| known.fingerprint != version.fingerprint) {
             self.0.pipeline.forget_statements();
         }
-        Ok(Arc::clone(&slot.loaded().insert(loaded).catalog))
+        let next_check = Instant::now() + BACKGROUND_CHECK_EVERY;
+        *slot.loaded() = Some(Loaded { version: Arc::clone(&version), verified, next_check });
+        Ok(version)
     }
 
-    async fn load(&self, for_admins: bool, known: Option<&Loaded>) -> Result<Loaded> {
-        let verified = Instant::now();
+    async fn load(
+        &self,
+        for_admins: bool,
+        definitions: Option<&Arc<Definitions>>,
+        known: Option<&Arc<Version>>,
+    ) -> Result<Arc<Version>> {
+        let has_same_files = |known: &&Arc<Version>| {
+            known.snapshot.definitions.as_ref().map(Arc::as_ptr) == definitions.map(Arc::as_ptr)
+        };
+        let known = known.filter(has_same_files);
         let loading = self.0.control.inspect(|owner| {
-            let (engine, known) = (self.clone(), known.cloned());
+            let (engine, known, definitions) = (self.clone(), known.cloned(), definitions.cloned());
             Box::pin(async move {
-                let fingerprint: Arc<str> = facts::fingerprint(owner).await?.into();
-                let catalog = match known.filter(|known| known.fingerprint == fingerprint) {
-                    Some(known) => known.catalog,
-                    None => {
-                        Arc::new(introspect::catalog(owner, &engine.0.exposure, for_admins).await?)
-                    }
-                };
-                Ok(Loaded {
-                    catalog,
-                    fingerprint,
-                    verified,
-                    next_check: Instant::now() + BACKGROUND_CHECK_EVERY,
-                })
+                let fingerprint = facts::fingerprint(owner).await?;
+                if let Some(known) = known.filter(|known| known.fingerprint == fingerprint) {
+                    return Ok(known);
+                }
+                let snapshot =
+                    Snapshot::read(owner, &engine.0.exposure, definitions, for_admins).await?;
+                Ok(Arc::new(Version { fingerprint, snapshot, catalogs: Mutex::default() }))
             })
         });
         loading.await
+    }
+
+    fn are_current(&self, definitions: Option<&Arc<Definitions>>) -> bool {
+        self.0
+            .files
+            .as_ref()
+            .zip(definitions)
+            .is_none_or(|(files, definitions)| files.still_say(definitions))
     }
 
     fn slot(&self, for_admins: bool) -> &Slot {

@@ -2,7 +2,9 @@
 //! writes the rows as JSON. Every interface calls this, and nothing else reaches a row.
 
 mod catalogs;
+mod links;
 mod page;
+mod project;
 mod read;
 mod refusal;
 mod row;
@@ -14,9 +16,10 @@ pub use write::Written;
 
 use crate::caller::Caller;
 use crate::catalog::{Catalog, Collection};
-use crate::db::{Control, Failure, Identity, Pipeline, PoolOptions, Source};
+use crate::db::{Control, Identity, Pipeline, PoolOptions, Source};
 use crate::error::{Code, Result};
-use crate::introspect::Exposure;
+use crate::introspect::{Exposure, Served};
+use crate::loader::ProjectFiles;
 use crate::plan::Statement;
 use crate::setup::{self, SetupOptions, SetupReport};
 use crate::value::wire::Row;
@@ -32,22 +35,36 @@ struct Shared {
     exposure: Exposure,
     pool: PoolOptions,
     catalogs: Catalogs,
+    files: Option<Arc<ProjectFiles>>,
+    /// Set once the embedded database has been brought up to the files.
+    started: tokio::sync::OnceCell<()>,
 }
 
 impl Engine {
     /// Nothing connects until the first call.
     pub fn new(source: Source, exposure: Exposure, pool: PoolOptions) -> Self {
-        Self::with_pipeline(Pipeline::new(source.clone(), pool), source, exposure, pool)
+        Self::of_project(source, exposure, pool, None)
+    }
+
+    pub(crate) fn of_project(
+        source: Source,
+        exposure: Exposure,
+        pool: PoolOptions,
+        files: Option<Arc<ProjectFiles>>,
+    ) -> Self {
+        Self::with_pipeline(Pipeline::new(source.clone(), pool), source, exposure, pool, files)
     }
 
     /// An engine like this one, for another database of the same server.
     pub(crate) fn on_database(&self, name: &str) -> Self {
-        let source = self.source().on_database(name);
+        let (source, Shared { pipeline, exposure, pool, files, .. }) =
+            (self.source().on_database(name), &*self.0);
         Self::with_pipeline(
-            self.0.pipeline.sibling(source.clone(), self.0.pool),
+            pipeline.sibling(source.clone(), *pool),
             source,
-            self.0.exposure.clone(),
-            self.0.pool,
+            exposure.clone(),
+            *pool,
+            files.clone(),
         )
     }
 
@@ -56,14 +73,22 @@ impl Engine {
         source: Source,
         exposure: Exposure,
         pool: PoolOptions,
+        files: Option<Arc<ProjectFiles>>,
     ) -> Self {
+        let (catalogs, started) = Default::default();
         Self(Arc::new(Shared {
             pipeline,
             control: Control::new(source),
             exposure,
             pool,
-            catalogs: Catalogs::default(),
+            catalogs,
+            files,
+            started,
         }))
+    }
+
+    pub(crate) fn exposure(&self) -> &Exposure {
+        &self.0.exposure
     }
 
     pub(crate) fn control(&self) -> &Control {
@@ -82,7 +107,9 @@ impl Engine {
 
     /// Prepares the database: roles, schema `rebase` and grants. It is safe to run again.
     pub async fn set_up(&self, options: SetupOptions) -> Result<SetupReport> {
-        setup::run(&self.0.control, &self.0.exposure, options).await
+        let definitions = self.definitions().await?;
+        let model = definitions.as_ref().and_then(|definitions| definitions.model.as_ref());
+        setup::run(&self.0.control, Served { exposure: &self.0.exposure, model }, options).await
     }
 
     /// Waits until no query is running, not even one of a cancelled call. Call it before exiting.
@@ -111,7 +138,7 @@ impl Session {
 
     /// What this caller can query, as of now.
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {
-        self.engine.verified_catalog(self.caller.is_admin()).await
+        self.engine.verified_catalog(&self.caller).await
     }
 
     /// Runs `attempt` on the cached catalog. If it fails in a way that a schema change would
@@ -122,7 +149,7 @@ impl Session {
     {
         const RETRIES: usize = 3;
 
-        let mut catalog = match self.engine.cached_catalog(self.caller.is_admin()) {
+        let mut catalog = match self.engine.cached_catalog(&self.caller) {
             Some(cached) => cached,
             None => Box::pin(self.catalog()).await?,
         };
@@ -147,17 +174,17 @@ impl Session {
         statement: &Statement,
         mut on_row: impl FnMut(Row) + Send,
     ) -> Result<u64> {
+        self.refuse_if_read_only(statement)?;
+        let ran =
+            self.engine.0.pipeline.run(&self.identity, &catalog.role, statement, &mut on_row).await;
+        ran.map_err(|failure| refusal::of(failure, &catalog.role, collection, statement))
+    }
+
+    fn refuse_if_read_only(&self, statement: &Statement) -> Result<()> {
         if statement.writes() && self.caller.is_read_only() {
             return Err(Code::ReadOnly.because("This caller is read-only."));
         }
-        let ran =
-            self.engine.0.pipeline.run(&self.identity, &catalog.role, statement, &mut on_row).await;
-        ran.map_err(|failure| match failure {
-            Failure::Refused(raised) => {
-                refusal::explain(&raised, &catalog.role, collection, statement)
-            }
-            Failure::Other(error) => error,
-        })
+        Ok(())
     }
 
     /// Runs a statement that returns one row at most.

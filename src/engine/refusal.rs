@@ -3,17 +3,24 @@
 use tokio_postgres::error::SqlState;
 
 use crate::catalog::Collection;
-use crate::db::Raised;
+use crate::db::{Failure, Raised};
 use crate::error::{Code, Error};
 use crate::introspect::is_guard_failure;
-use crate::plan::{Statement, cascade};
+use crate::plan::{Statement, cascade, tenant};
 
-pub(super) fn explain(
-    raised: &Raised,
+pub(super) fn of(
+    failure: Failure,
     role: &str,
     collection: &Collection,
     statement: &Statement,
 ) -> Error {
+    match failure {
+        Failure::Refused(raised) => explain(&raised, role, collection, statement),
+        Failure::Other(error) => error,
+    }
+}
+
+fn explain(raised: &Raised, role: &str, collection: &Collection, statement: &Statement) -> Error {
     let (message, name) = (&raised.message, &collection.name);
     let as_raised = |advice: &str| Code::of(&raised.state).because(format!("{message}.{advice}"));
     let routine = raised.routine.as_str();
@@ -23,6 +30,12 @@ pub(super) fn explain(
         SqlState::UNDEFINED_OBJECT if message.contains(cascade::TRIPWIRE) => Code::DeleteCascades.because(
             "This delete would also delete or unlink other rows, so nothing was deleted. Delete or move those first.",
         ),
+        SqlState::UNDEFINED_OBJECT if message.contains(tenant::REQUIRED) => Code::TenantRequired.because(format!(
+            "This caller has no tenant, or more than one. Name the tenant of the new row of {name:?}."
+        )),
+        SqlState::UNDEFINED_OBJECT if message.contains(tenant::MISMATCH) => Code::TenantMismatch.because(format!(
+            "A row of {name:?} must belong to one of this caller's tenants. Nothing changed."
+        )),
         SqlState::INSUFFICIENT_PRIVILEGE if routine == "ExecWithCheckOptions" => Code::WriteDenied.because(format!(
             "Row-level security does not let this caller store such a row in {name:?}. Nothing changed."
         )),
@@ -48,6 +61,10 @@ pub(super) fn explain(
         SqlState::NOT_NULL_VIOLATION => {
             let is_own = raised.table == collection.table;
             match collection.fields.iter().find(|field| is_own && field.column == raised.column) {
+                Some(field) if field.rules.stamp.is_some() && field.access.read => as_raised(" It holds the acting user, so it needs one whose uid fits it: see --as."),
+                Some(field) if !field.access.read && !field.access.create => Code::of(&raised.state).because(format!(
+                    "{name:?} has a field that must have a value, and that this caller cannot write. Give it a default."
+                )),
                 Some(field) => as_raised(&format!(" Give {:?} a value.", field.name)),
                 None => as_raised(""),
             }

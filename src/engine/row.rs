@@ -59,6 +59,12 @@ pub(super) fn write<'a>(
             out.push(b',');
         }
         close(out, b'}');
+        out.push(b',');
+    }
+    for name in &shape.computed {
+        out.extend([b"\"", name.as_bytes(), b"\":"].concat());
+        render::write(out, next()?)?;
+        out.push(b',');
     }
     close(out, b'}');
     Ok(())

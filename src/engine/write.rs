@@ -3,10 +3,11 @@
 use serde_json::{Map, Value};
 
 use super::{Session, row};
-use crate::catalog::{Catalog, Collection};
+use crate::catalog::Catalog;
 use crate::error::{Code, Error, Result, listed};
-use crate::plan::write::{self, Returning, Write};
-use crate::plan::{Key, Shape, cascade};
+use crate::plan::write::{self, Removal, Returning, Write};
+use crate::plan::{Key, Shape, Table, cascade};
+use crate::request::Trash;
 use crate::value::wire::Row;
 
 /// A write that was committed.
@@ -22,11 +23,14 @@ impl Session {
     /// Inserts a row.
     pub async fn create(&self, collection: &str, data: &Map<String, Value>) -> Result<Written> {
         self.with_catalog(|catalog| async move {
-            let mut write = write::create(&catalog, collection, data, Returning::Row)?;
+            let table = Table::root(&catalog, collection)?;
+            let mut write = write::create(table, data, Returning::Row)?;
             let mut ran = self.run_write(&catalog, &write).await;
             // Postgres gives the same error whether the insert policy or the select policy objects.
-            if ran.as_ref().is_err_and(|error| error.code == Code::WriteDenied) {
-                write = write::create(&catalog, collection, data, Returning::Nothing)?;
+            if ran.as_ref().is_err_and(|error| error.code == Code::WriteDenied)
+                && write.links.is_empty()
+            {
+                write = write::create(table, data, Returning::Nothing)?;
                 ran = self.run_write(&catalog, &write).await;
             }
             match ran? {
@@ -45,44 +49,61 @@ impl Session {
         data: &Map<String, Value>,
     ) -> Result<Written> {
         self.with_catalog(|catalog| async move {
-            let write = write::update(&catalog, collection, id, data)?;
+            let table = Table::root(&catalog, collection)?;
+            let write = write::update(table, id, data)?;
             match self.run_write(&catalog, &write).await? {
-                (0, _) => {
-                    Err(Box::pin(self.why_not_updated(&catalog, write.collection, id, data))
-                        .await?)
-                }
+                (0, _) => Err(Box::pin(self.why_not_updated(table, id, data)).await?),
                 (_, row) => Ok(shown(&write.shape, row.as_ref())),
             }
         })
         .await
     }
 
-    /// Deletes a row.
+    /// Deletes a row, or moves it to the trash if its collection has one.
     pub async fn delete(&self, collection: &str, id: &Value) -> Result<()> {
+        self.remove(collection, id, Removal::Usual).await.map(drop)
+    }
+
+    /// Deletes a row for good, whether it is in the trash or not.
+    pub async fn purge(&self, collection: &str, id: &Value) -> Result<()> {
+        self.remove(collection, id, Removal::ForGood).await.map(drop)
+    }
+
+    /// Returns whether the row went to the trash.
+    pub(crate) async fn remove(
+        &self,
+        collection: &str,
+        id: &Value,
+        removal: Removal,
+    ) -> Result<bool> {
         self.with_catalog(|catalog| async move {
-            let (write, nothing) = (write::delete(&catalog, collection, id)?, Map::new());
-            let look = || Box::pin(self.obstacle(&catalog, write.collection, id, &nothing));
+            let trash = if removal == Removal::ForGood { Trash::Included } else { Trash::Excluded };
+            let table = Table::root(&catalog, collection)?.with_trash(trash);
+            let (write, nothing) = (write::delete(table, id, removal)?, Map::new());
+            let is_kept = !write.statement.deletes();
+            let look = || Box::pin(self.obstacle(table, id, &nothing));
             // A trigger may hide the row instead of deleting it, so whether it was there has to
             // be known beforehand.
-            let is_intercepted = write.collection.intercepts_deletes;
+            let is_intercepted = write.collection.intercepts_deletes && !is_kept;
             if is_intercepted && let Some(missing) = look().await? {
                 return Err(missing);
             }
             match self.run_write(&catalog, &write).await {
                 Ok((0, _)) => {}
                 Err(error) if error.code == Code::DeleteCascades => {
-                    return Err(Box::pin(self.naming_dependents(error, &catalog, write.collection, id)).await);
+                    return Err(Box::pin(self.naming_dependents(error, table, id)).await);
                 }
-                result => return result.map(drop),
+                result => return result.map(|_| is_kept),
             }
             match look().await? {
-                Some(_) if is_intercepted => Ok(()),
+                Some(_) if is_intercepted => Ok(false),
                 Some(missing) => Err(missing),
                 None if is_intercepted => Err(Code::NothingWritten.because(format!(
                     "Document {} is still in {collection:?}. Either a policy refused the delete, or a \
                      trigger did something else in its place. Read the row to see.",
                     Key(id)
                 ))),
+                None if is_kept => Err(self.denied("both update and delete", collection, id)),
                 None => Err(self.denied("delete", collection, id)),
             }
         })
@@ -90,20 +111,23 @@ impl Session {
     }
 
     async fn run_write(&self, catalog: &Catalog, write: &Write<'_>) -> Result<(u64, Option<Row>)> {
-        self.run_for_row(catalog, write.collection, &write.statement).await
+        if write.links.is_empty() {
+            self.run_for_row(catalog, write.collection, &write.statement).await
+        } else {
+            Box::pin(self.run_with_links(catalog, write)).await
+        }
     }
 
     async fn why_not_updated(
         &self,
-        catalog: &Catalog,
-        collection: &Collection,
+        table @ Table { catalog, collection, .. }: Table<'_>,
         id: &Value,
         data: &Map<String, Value>,
     ) -> Result<Error> {
-        if let Some(obstacle) = self.obstacle(catalog, collection, id, data).await? {
+        if let Some(obstacle) = self.obstacle(table, id, data).await? {
             return Ok(obstacle);
         }
-        let lock = write::lock(catalog, &collection.name, id)?;
+        let lock = write::lock(table, id)?;
         Ok(match self.run_for_row(catalog, collection, &lock).await? {
             (0, _) => self.denied("update", &collection.name, id),
             _ => taken_by_trigger(&collection.name),
@@ -114,12 +138,11 @@ impl Session {
     /// the same caller tells a refusal from a row that, for this caller, does not exist.
     async fn obstacle(
         &self,
-        catalog: &Catalog,
-        collection: &Collection,
+        table @ Table { catalog, collection, .. }: Table<'_>,
         id: &Value,
         data: &Map<String, Value>,
     ) -> Result<Option<Error>> {
-        let probe = write::probe(catalog, &collection.name, id, data)?;
+        let probe = write::probe(table, id, data)?;
         let (_, Some(row)) = self.run_for_row(catalog, collection, &probe.statement).await? else {
             return Ok(Some(self.not_found(collection, id)));
         };
@@ -133,12 +156,10 @@ impl Session {
     async fn naming_dependents(
         &self,
         mut error: Error,
-        catalog: &Catalog,
-        collection: &Collection,
+        table @ Table { catalog, collection, .. }: Table<'_>,
         id: &Value,
     ) -> Error {
-        let Ok((statement, relations)) = cascade::visible_dependents(catalog, &collection.name, id)
-        else {
+        let Ok((statement, relations)) = cascade::visible_dependents(table, id) else {
             return error;
         };
         if let Ok((_, Some(row))) = self.run_for_row(catalog, collection, &statement).await {

@@ -4,24 +4,43 @@ use std::collections::HashMap;
 
 use super::facts::{Column, Policy, Table, Type, UniqueIndex, policies_of};
 use super::{guard, names, types};
-use crate::catalog::{Collection, Field, FieldAccess, PolicySummary, identifier, json_key};
+use crate::catalog::rules::FieldRules;
+use crate::catalog::{Collection, Field, FieldAccess, PolicySummary, json_key};
 use crate::error::{Code, Error};
+use crate::model::names::title;
+use crate::model::{Model, identifier};
 
 /// Whom a catalog is built for.
 pub(super) struct Viewer<'a> {
     pub role: &'a str,
     pub is_admin: bool,
+    /// The application roles.
+    pub roles: &'a [String],
     /// For telling an admin which of them keep rows away.
     pub policies: Option<&'a [Policy]>,
+}
+
+impl Viewer<'_> {
+    pub fn holds_any(&self, roles: &[String]) -> bool {
+        roles.iter().any(|role| self.roles.contains(role))
+    }
+
+    /// Whether a field's list of roles lets the viewer in. An empty one keeps admins out too.
+    pub fn may(&self, roles: Option<&[String]>) -> bool {
+        roles.is_none_or(|roles| self.is_admin && !roles.is_empty() || self.holds_any(roles))
+    }
 }
 
 /// The collections, in the order of `tables` and with no relations yet.
 pub(super) fn build(
     tables: &[Table],
     types: &HashMap<u32, Type>,
+    model: Option<&Model>,
     viewer: &Viewer<'_>,
 ) -> Vec<Collection> {
     let build_one = |(table, name): (&Table, String)| {
+        let declared = model.and_then(|model| model.on_table(&table.table_name()));
+        let name = declared.map_or(name, |declared| declared.slug.clone());
         let key = key_index(table);
         Collection {
             schema: table.schema.clone(),
@@ -39,6 +58,9 @@ pub(super) fn build(
             guard: guard::for_table(table, viewer.role),
             key_guard: key.map(guard::for_key).unwrap_or_default(),
             name,
+            is_named: true,
+            title: title(&table.name),
+            ..Collection::default()
         }
     };
     std::iter::zip(tables, names::of_collections(tables)).map(build_one).collect()
@@ -65,6 +87,8 @@ fn field(table: &Table, column: &Column, name: String, types: &HashMap<u32, Type
             && !column.has_default
             && !domains().any(|ty| ty.has_default),
         is_foreign_key: table.foreign_keys.iter().any(|key| key.columns.contains(&column.number)),
+        link: None,
+        rules: FieldRules::default(),
         access: FieldAccess {
             read: column.can_select,
             create: column.can_insert && is_writable,

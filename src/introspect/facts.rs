@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
 
-use super::Exposure;
+use super::Served;
 use crate::db::Owner;
 use crate::error::Result;
+use crate::model::TableName;
 use crate::value::array_literal;
 
 #[derive(Deserialize)]
@@ -112,7 +113,18 @@ pub(crate) struct Policy {
     pub settings: Vec<String>,
 }
 
+/// What a table's policies ask of one command.
+#[derive(Deserialize)]
+pub(super) struct TablePolicies {
+    pub condition: String,
+    pub version: String,
+}
+
 impl Table {
+    pub fn table_name(&self) -> TableName {
+        TableName::new(&self.schema, &self.name)
+    }
+
     /// Why row-level security cannot be trusted with this table, and how to mend that.
     pub fn unguarded_because(&self) -> Option<String> {
         self.sources.iter().find_map(|Source { name, gap, .. }| {
@@ -149,20 +161,35 @@ pub(crate) async fn fingerprint(owner: &Owner<'_>) -> Result<String> {
 
 pub(crate) async fn tables(
     owner: &Owner<'_>,
-    exposure: &Exposure,
+    served: Served<'_>,
     role: &str,
 ) -> Result<Vec<Table>> {
-    let schemas = array_literal(exposure.served_schemas());
-    owner.json(include_str!("../../sql/catalog/relations.sql"), &[&schemas, role]).await
+    let schemas = array_literal(served.schemas());
+    let mut tables =
+        owner.json(include_str!("../../sql/catalog/relations.sql"), &[&schemas, role]).await?;
+    served.retain(&mut tables);
+    Ok(tables)
 }
 
 pub(crate) async fn policies(
     owner: &Owner<'_>,
-    exposure: &Exposure,
+    served: Served<'_>,
     role: &str,
 ) -> Result<Vec<Policy>> {
-    let schemas = array_literal(exposure.served_schemas());
+    let schemas = array_literal(served.schemas());
     owner.json(include_str!("../../sql/catalog/policies.sql"), &[&schemas, role]).await
+}
+
+pub(super) async fn delete_policies(
+    owner: &Owner<'_>,
+    tables: &[&Table],
+    role: &str,
+) -> Result<HashMap<u32, TablePolicies>> {
+    if tables.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let oids = array_literal(tables.iter().map(|table| table.oid.to_string()));
+    owner.json(include_str!("../../sql/catalog/verdicts.sql"), &[&oids, role, "d"]).await
 }
 
 /// One table's part of what [`policies`] returned, which is sorted by table.

@@ -35,6 +35,15 @@ pub(super) fn for_key(index: &UniqueIndex) -> String {
     raising_unless(&exists(index.oid))
 }
 
+/// `version` is as `sql/catalog/verdicts.sql` gave it.
+pub(super) fn for_policies(Table { oid, .. }: &Table, version: &str) -> String {
+    raising_unless(&format!(
+        "(SELECT concat(relrowsecurity, ARRAY(SELECT xmin::text FROM pg_catalog.pg_policy WHERE polrelid = {oid}::oid ORDER BY oid)) \
+         FROM pg_catalog.pg_class WHERE oid = {oid}::oid) = {}",
+        escape_literal(version)
+    ))
+}
+
 pub(crate) fn is_guard_failure(error: &Raised) -> bool {
     error.state == SqlState::UNDEFINED_OBJECT && error.message.contains(TRIPWIRE)
 }

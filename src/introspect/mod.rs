@@ -1,62 +1,117 @@
-//! Reads Postgres's own catalog, and builds ours from it.
+//! Reads Postgres's own catalog, and builds ours from it and from the project's files.
 
 mod collections;
+mod declared;
+mod exposure;
 pub(crate) mod facts;
 mod guard;
 mod names;
+mod overlay;
 mod relations;
 pub(crate) mod roles;
 mod types;
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
 use crate::catalog::Catalog;
 use crate::db::Owner;
 use crate::error::Result;
+use crate::loader::Definitions;
+use crate::model::Model;
+use collections::Viewer;
 
+pub use exposure::Exposure;
+pub(crate) use exposure::Served;
 pub(crate) use guard::is_guard_failure;
 
-/// Which part of a database is served, and as which role.
-#[derive(Debug, Clone)]
-pub struct Exposure {
-    /// The schemas whose tables and views are the collections.
-    pub schemas: Vec<String>,
-    /// The role that callers run as. By default, the one that set-up recorded.
-    pub request_role: Option<String>,
+/// All that catalogs are built from, for admins or for everybody else, as of one moment.
+pub(crate) struct Snapshot {
+    role: String,
+    is_for_admins: bool,
+    tables: Vec<facts::Table>,
+    types: HashMap<u32, facts::Type>,
+    policies: Option<Vec<facts::Policy>>,
+    delete_policies: HashMap<u32, facts::TablePolicies>,
+    pub definitions: Option<Arc<Definitions>>,
+    /// The application roles that make a difference to a catalog.
+    telling_roles: BTreeSet<String>,
 }
 
-impl Default for Exposure {
-    fn default() -> Self {
-        Self { schemas: vec!["public".to_owned()], request_role: None }
-    }
-}
-
-impl Exposure {
-    /// The schemas, less those that hold Postgres's data or ours.
-    pub(crate) fn served_schemas(&self) -> impl Iterator<Item = &String> {
-        let is_internal = |name: &str| {
-            name.starts_with("pg_") || ["rebase", "information_schema"].contains(&name)
+impl Snapshot {
+    pub async fn read(
+        owner: &Owner<'_>,
+        exposure: &Exposure,
+        definitions: Option<Arc<Definitions>>,
+        is_for_admins: bool,
+    ) -> Result<Self> {
+        let model = definitions.as_ref().and_then(|definitions| definitions.model.as_ref());
+        let served = Served { exposure, model };
+        let role = roles::request_role(owner, served, is_for_admins).await?;
+        let tables = facts::tables(owner, served, &role).await?;
+        // Reading a policy waits for its table, and these only feed a note.
+        let policies = if is_for_admins {
+            owner.unless_locked(facts::policies(owner, served, &role)).await?
+        } else {
+            None
         };
-        self.schemas.iter().filter(move |name| !is_internal(name))
+        let keeps_deleted = |table: &&facts::Table| {
+            model
+                .and_then(|model| model.on_table(&table.table_name()))
+                .is_some_and(|own| own.soft_delete.is_some())
+        };
+        let keeping: Vec<_> = tables.iter().filter(keeps_deleted).collect();
+        Ok(Self {
+            types: facts::types(owner, &tables).await?,
+            delete_policies: facts::delete_policies(owner, &keeping, &role).await?,
+            telling_roles: model.map(Model::roles).unwrap_or_default(),
+            role,
+            is_for_admins,
+            tables,
+            policies,
+            definitions,
+        })
+    }
+
+    /// Those of a caller's roles that [`Self::catalog`] depends on.
+    pub fn telling(&self, roles: &[String]) -> Vec<String> {
+        self.telling_roles.iter().filter(|role| roles.contains(role)).cloned().collect()
+    }
+
+    pub fn catalog(&self, roles: &[String]) -> Result<Catalog> {
+        let model = self.definitions.as_ref().and_then(|definitions| definitions.model.as_ref());
+        let overlay = self.definitions.as_ref().map(|definitions| &definitions.overlay);
+        let viewer = Viewer {
+            role: &self.role,
+            is_admin: self.is_for_admins,
+            roles,
+            policies: self.policies.as_deref(),
+        };
+
+        let mut collections = collections::build(&self.tables, &self.types, model, &viewer);
+        if let Some(model) = model {
+            declared::apply(model, &self.tables, &self.delete_policies, &mut collections, &viewer);
+        }
+        overlay.map_or(Ok(()), |overlay| overlay::apply(overlay, &mut collections))?;
+        match model {
+            Some(model) => declared::link(model, &mut collections, &viewer),
+            None => relations::link(&self.tables, &mut collections),
+        }
+        Ok(Catalog::new(
+            self.role.clone(),
+            overlay.and_then(|overlay| overlay.name.clone()),
+            collections,
+        ))
     }
 }
 
-/// Builds the catalog for admins, or the one for everybody else.
-pub(crate) async fn catalog(
-    owner: &Owner<'_>,
-    exposure: &Exposure,
-    for_admins: bool,
-) -> Result<Catalog> {
-    let role = roles::request_role(owner, exposure, for_admins).await?;
-    let tables = facts::tables(owner, exposure, &role).await?;
-    let types = facts::types(owner, &tables).await?;
-    // Reading a policy waits for its table, and these only feed a note.
-    let policies = if for_admins {
-        owner.unless_locked(facts::policies(owner, exposure, &role)).await?
-    } else {
-        None
-    };
-    let viewer =
-        collections::Viewer { role: &role, is_admin: for_admins, policies: policies.as_deref() };
-    let mut collections = collections::build(&tables, &types, &viewer);
+/// Every table of the schemas with its relations, as the login sees them and with nothing hidden.
+pub(crate) async fn as_login(owner: &Owner<'_>, exposure: &Exposure) -> Result<Catalog> {
+    let role: String = owner.json("SELECT to_json(current_user)", &[]).await?;
+    let tables = facts::tables(owner, Served { exposure, model: None }, &role).await?;
+    let viewer = Viewer { role: &role, is_admin: true, roles: &[], policies: None };
+    let mut collections =
+        collections::build(&tables, &facts::types(owner, &tables).await?, None, &viewer);
     relations::link(&tables, &mut collections);
-    Ok(Catalog::new(role, collections))
+    Ok(Catalog::new(role, None, collections))
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::facts::Table;
-use crate::catalog::describe::capitalised;
-use crate::catalog::identifier;
+use crate::model::identifier;
+use crate::model::names::camel_case;
 
 /// `orders` in schema `public`, and `sales.orders` elsewhere.
 pub(super) fn of_collections(tables: &[Table]) -> Vec<String> {
@@ -30,17 +30,4 @@ pub(super) fn unambiguous(candidates: impl IntoIterator<Item = [String; 2]>) -> 
         .iter()
         .map(|[short, long]| if claims[&**short] == 1 { short } else { long }.clone())
         .collect()
-}
-
-pub(super) fn camel_case(name: &str) -> String {
-    let words: Vec<_> = name.split(['_', '-', ' ']).filter(|word| !word.is_empty()).collect();
-    let [first, later @ ..] = &words[..] else { return name.to_owned() };
-    if later.is_empty() {
-        return name.to_owned();
-    }
-    let mut characters = first.chars();
-    let mut camel: String = characters.next().into_iter().flat_map(char::to_lowercase).collect();
-    camel.extend(characters);
-    camel.extend(later.iter().map(|word| capitalised(word)));
-    camel
 }

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::facts::{ForeignKey, Table};
-use super::names::{camel_case, unambiguous};
-use crate::catalog::describe::capitalised;
-use crate::catalog::{Collection, Relation, RelationKind, Step};
+use super::names::unambiguous;
+use crate::catalog::{Collection, Relation, Step};
+use crate::model::RelationKind;
+use crate::model::names::{camel_case, capitalised};
 
 /// A foreign key between two served tables, in both directions.
 struct Link<'a> {
@@ -96,8 +97,13 @@ fn links_of<'a>(
             to_parent: Step {
                 to: parent,
                 on: own.iter().copied().zip(theirs.iter().copied()).collect(),
+                or_on: Vec::new(),
             },
-            to_child: Step { to: child, on: theirs.into_iter().zip(own).collect() },
+            to_child: Step {
+                to: child,
+                on: theirs.into_iter().zip(own).collect(),
+                or_on: Vec::new(),
+            },
         })
     };
     let mut links: Vec<_> = tables[child].foreign_keys.iter().filter_map(link).collect();
@@ -136,7 +142,8 @@ fn named(collection: &Collection, candidates: Vec<Candidate>) -> Vec<Relation> {
             while !taken.insert(name.clone()) {
                 name.push('_');
             }
-            Relation { name, kind, steps }
+            let is_to_many = matches!(kind, RelationKind::HasMany | RelationKind::ManyToMany);
+            Relation { name, kind, is_to_many, steps, has_pivot: false, refusal: None }
         })
         .collect()
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
 
-use super::Exposure;
+use super::Served;
 use crate::db::Owner;
 use crate::error::{Code, Result};
 use crate::value::array_literal;
@@ -12,7 +12,7 @@ use crate::value::array_literal;
 pub(crate) const DEFAULT_ROLE: &str = "rebase_user";
 
 /// The newest layout of schema `rebase` that this build understands.
-pub(crate) const SCHEMA_FORMAT: usize = 1;
+pub(crate) const SCHEMA_FORMAT: usize = 2;
 
 /// What set-up recorded in `rebase.schema_meta`.
 #[derive(Deserialize, Default)]
@@ -25,6 +25,8 @@ pub(crate) struct Meta {
     mcp_created_roles: String,
     /// A JSON list.
     mcp_supporting_grants: String,
+    /// What the embedded database was last found to match.
+    pub mcp_matched: String,
     /// Whether the record exists but this login may not read it.
     #[serde(skip)]
     pub is_withheld: bool,
@@ -102,16 +104,16 @@ pub(crate) fn refuse_bypass(name: &str, role: &Role) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn request_role(
+pub(crate) async fn request_role(
     owner: &Owner<'_>,
-    exposure: &Exposure,
+    served: Served<'_>,
     for_admins: bool,
 ) -> Result<String> {
     let not_set_up =
         |cause: &str| Code::NotSetUp.because(format!("{cause} Run `rebase db setup`."));
 
     let meta = Meta::read(owner).await?;
-    let name = match (&exposure.request_role, &meta) {
+    let name = match (served.request_role(), &meta) {
         (Some(configured), _) => configured,
         (None, Some(meta)) => meta.request_role().unwrap_or(DEFAULT_ROLE),
         (None, None) => return Err(not_set_up("This database has not been prepared.")),

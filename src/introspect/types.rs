@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::facts::Type;
-use crate::catalog::{ReadAs, identifier};
+use crate::catalog::ReadAs;
+use crate::model::identifier;
 use crate::value::{Scalar, ValueType};
 
 pub(super) struct Handling {

@@ -9,7 +9,9 @@ use std::os::unix::fs::FileTypeExt;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, ToolAnnotations,
+    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams,
+    ReadResourceResponse, ReadResourceResult, Resource, ResourceContents, ServerCapabilities,
+    ServerConfig, ToolAnnotations,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -29,6 +31,7 @@ pub async fn serve(
     output: impl AsyncWrite + Send + Unpin + 'static,
 ) -> anyhow::Result<()> {
     let engine = toolbox.session().engine().clone();
+    toolbox.start();
     let (transport, writer) = LineTransport::new(input, output);
     match Boxed(Server(toolbox)).serve(transport).await {
         Ok(running) => drop(running.waiting().await?),
@@ -79,6 +82,32 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         Ok(ListToolsResult::with_all_items(self.0.offered().map(advertised).collect()))
+    }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        // Some clients drop a server whose listing fails, and the tools say what is wrong.
+        let all = self.0.resources().await.unwrap_or_default().into_iter();
+        Ok(ListResourcesResult::with_all_items(
+            all.map(|one| Resource::new(one.uri, one.name).with_mime_type(one.mime_type)).collect(),
+        ))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let read = self.0.read_resource(&request.uri).await;
+        let (text, mime_type) =
+            read.map_err(|error| ErrorData::resource_not_found(error.message, None))?;
+        Ok(ReadResourceResult::new(vec![
+            ResourceContents::text(text, request.uri).with_mime_type(mime_type),
+        ])
+        .into())
     }
 
     async fn call_tool(

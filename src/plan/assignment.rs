@@ -7,11 +7,13 @@
 use sea_query::{CaseStatement, Expr, ExprTrait};
 use serde_json::Value;
 
+use super::body;
 use super::condition::as_list;
-use super::sql::{call, cast, infix, parameter};
+use super::sql::{any, call, cast, infix, parameter};
 use super::table::{Operand, Table};
 use crate::catalog::Field;
 use crate::error::{Code, Error, Result, quoted, suggest};
+use crate::model::{Check, Measure, Violation};
 use crate::value::Scalar;
 use crate::value::json_text::may_hold_long_number;
 
@@ -25,17 +27,11 @@ const ESCAPED_NUL: &str = "\\u0000";
 pub(super) struct Change {
     pub new_value: Option<Expr>,
     /// What must hold of the stored row, and the answer if it does not.
-    pub precondition: Option<(Expr, Error)>,
+    pub preconditions: Vec<(Expr, Error)>,
 }
 
 pub(super) fn for_create(table: Table<'_>, field: &Field, value: &Value) -> Result<Expr> {
     let operand = table.operand(field);
-    if !field.access.create {
-        return Err(operand.refuse(
-            Code::FieldNotWritable,
-            "is generated, or not granted to this role. Leave it out.",
-        ));
-    }
     if let Some((name, _)) = operation(&operand, value)? {
         let fault = format!("cannot take {name} in a new row. Give its value.");
         return Err(operand.refuse(Code::InvalidFieldOperation, &fault));
@@ -57,39 +53,87 @@ pub(super) fn for_update(table: Table<'_>, field: &Field, value: &Value) -> Resu
                 "is part of the key, which can be repeated but not changed.",
             )
         } else {
-            operand.refuse(
-                Code::FieldNotWritable,
-                "can be repeated but not changed: it is generated, or not granted to this role, or other rows would lose their link.",
-            )
+            refuse_unwritable(table, field)
         };
         if operation.is_some() && !field.value_type.is_json() || !field.access.read {
             return Err(refusal);
         }
         return Ok(Change {
             new_value: None,
-            precondition: Some((is_stored(table, field, value)?, refusal)),
+            preconditions: vec![(is_stored(table, field, value)?, refusal)],
         });
     }
     let Some((name, argument)) = operation else {
         return Ok(Change {
             new_value: Some(replacement(table, field, value)?),
-            precondition: None,
+            preconditions: Vec::new(),
         });
     };
     if !field.access.read {
-        return Err(operand.refuse(
-            Code::InvalidFieldOperation,
-            "cannot be read by this role. Give its new value.",
-        ));
+        let code = if field.rules.property.is_some() {
+            Code::FieldNotReadable
+        } else {
+            Code::InvalidFieldOperation
+        };
+        return Err(operand.refuse(code, "cannot be read by this caller. Give its new value."));
     }
-    if field.value_type.is_json() {
-        return Ok(on_json(table, field, name, argument, value));
-    }
-    Ok(Change { new_value: Some(on_column(table, field, name, argument)?), precondition: None })
+    let (new_value, applies) = if field.value_type.is_json() {
+        let (new_value, applies) = on_json(table, field, name, argument, value);
+        (new_value, Some((applies, inapplicable(&operand, name))))
+    } else {
+        (on_column(table, field, name, argument)?, None)
+    };
+    let preconditions = applies.into_iter().chain(bounds(field, &new_value)).collect();
+    Ok(Change { new_value: Some(new_value), preconditions })
+}
+
+pub(super) fn refuse_unwritable(table: Table<'_>, field: &Field) -> Error {
+    let code = field.rules.refusal.clone();
+    let fault = match code {
+        Some(Code::TenantImmutable) => {
+            "says which tenant the row belongs to, and cannot be changed."
+        }
+        Some(Code::ValidationExcludedFields) => "cannot be written by any caller. Leave it out.",
+        Some(_) => "cannot be written with this caller's roles. Leave it out.",
+        None => {
+            "cannot be set or changed: it is generated, or not granted to this role, or other rows would lose their link. Leave it out."
+        }
+    };
+    table.operand(field).refuse(code.unwrap_or(Code::FieldNotWritable), fault)
+}
+
+/// The declared rules that an operation's result must meet, which only the statement can tell.
+fn bounds<'a>(field: &'a Field, result: &'a Expr) -> impl Iterator<Item = (Expr, Error)> + 'a {
+    let number = |text: String| cast(parameter(text), "numeric");
+    let is_json = field.value_type.is_json();
+    field.rules.property.iter().flat_map(|property| &property.checks).filter_map(move |check| {
+        let holds = match check {
+            Check::Bound { measure, operator, limit, .. } => {
+                let measured = match measure {
+                    Measure::Items if is_json => call("jsonb_array_length", [result.clone()]),
+                    Measure::Items => {
+                        call("cardinality", [result.clone()]).if_null(Expr::cust("0"))
+                    }
+                    Measure::Value | Measure::Length => result.clone(),
+                };
+                infix(measured, operator, number(limit.to_string()))
+            }
+            Check::Integer => result.clone().eq(call("trunc", [cast(result.clone(), "numeric")])),
+            Check::OneOf(ids) => {
+                any(ids.iter().map(|id| result.clone().eq(number(id.to_string()))).collect())
+            }
+            _ => return None,
+        };
+        let (code, message) = check.demand();
+        Some((holds, body::refusal(&[Violation { field: field.name.clone(), code, message }])))
+    })
 }
 
 /// Recognises `{"$inc": 1}` and its like. In a JSON field, other `$` keys are data.
-fn operation<'v>(operand: &Operand<'_>, value: &'v Value) -> Result<Option<(&'v str, &'v Value)>> {
+pub(super) fn operation<'v>(
+    operand: &Operand<'_>,
+    value: &'v Value,
+) -> Result<Option<(&'v str, &'v Value)>> {
     let Some(object) = value.as_object() else { return Ok(None) };
     match object.iter().find(|(key, _)| key.starts_with('$')) {
         Some((name, argument)) if object.len() == 1 && OPERATIONS.contains(&name.as_str()) => {
@@ -215,7 +259,14 @@ fn on_column(table: Table<'_>, field: &Field, name: &str, argument: &Value) -> R
     }
 }
 
-fn on_json(table: Table<'_>, field: &Field, name: &str, argument: &Value, whole: &Value) -> Change {
+/// The new value, and whether the operation applies to what is stored.
+fn on_json(
+    table: Table<'_>,
+    field: &Field,
+    name: &str,
+    argument: &Value,
+    whole: &Value,
+) -> (Expr, Expr) {
     let operand = table.operand(field);
     let stored_or = |empty: &'static str| {
         call(
@@ -248,10 +299,7 @@ fn on_json(table: Table<'_>, field: &Field, name: &str, argument: &Value, whole:
     let kind = call("COALESCE", [json_type(table, field), Expr::cust("'null'")]);
     let applies = is_written_back.clone().or(infix(kind, "IN", Expr::cust(applies_to)));
     let new_value = Expr::case(is_written_back, operand.expr.clone()).finally(result);
-    Change {
-        new_value: Some(new_value.into()),
-        precondition: Some((applies, inapplicable(&operand, name))),
-    }
+    (new_value.into(), applies)
 }
 
 fn json_type(table: Table<'_>, field: &Field) -> Expr {

@@ -9,8 +9,10 @@ use sea_query::Expr;
 
 use super::table::Table;
 use super::{Key, Statement};
-use crate::catalog::{Catalog, Relation, RelationKind, identifier};
+use crate::catalog::Relation;
 use crate::error::Result;
+use crate::model::RelationKind;
+use crate::value::array_literal;
 
 const BEFORE: &str = "rebase.dependents";
 /// A setting that never exists, so that reading it raises an error.
@@ -18,10 +20,14 @@ pub(crate) const TRIPWIRE: &str = "rebase.delete_cascades";
 
 /// What the delete returns, and the statement that must follow it.
 pub(super) fn check(table: Table<'_>) -> (Expr, String) {
-    let name =
-        format!("{}.{}", identifier(&table.collection.schema), identifier(&table.collection.table));
-    let count =
-        format!(include_str!("../../sql/dependents_touched.sql"), table = escape_literal(&name));
+    let name = table.collection.table_name().sql();
+    let count = format!(
+        include_str!("../../sql/dependents_touched.sql"),
+        table = escape_literal(&name),
+        junctions = escape_literal(&array_literal(
+            table.collection.rules.junctions.iter().map(u32::to_string)
+        ))
+    );
     let noted = format!("coalesce(current_setting('{BEFORE}', true), '')");
     (
         Expr::cust(format!("set_config('{BEFORE}', ({count}), true)")),
@@ -33,15 +39,14 @@ pub(super) fn check(table: Table<'_>) -> (Expr, String) {
 
 /// Tells, for each relation that it returns, whether the caller can see a row through it.
 pub(crate) fn visible_dependents<'c>(
-    catalog: &'c Catalog,
-    collection: &str,
+    table: Table<'c>,
     id: &serde_json::Value,
 ) -> Result<(Statement, Vec<&'c Relation>)> {
-    let table = Table::root(catalog, collection)?;
     let points_here = |relation: &&Relation| {
         matches!(relation.kind, RelationKind::HasOne | RelationKind::HasMany)
     };
-    let relations: Vec<_> = catalog.open_relations(table.collection).filter(points_here).collect();
+    let relations: Vec<_> =
+        table.catalog.open_relations(table.collection).filter(points_here).collect();
     let mut select = table.select();
     for relation in &relations {
         select.expr(Expr::exists(table.related(relation)?.1));

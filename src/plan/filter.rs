@@ -1,14 +1,13 @@
-//! A filter or a search, as a condition on one table.
+//! A filter, as a condition on one table.
 
 use sea_query::{Expr, ExprTrait};
 use serde_json::Value;
 
 use super::condition::test;
-use super::sql::{all, any, infix, parameter};
+use super::sql::{all, any};
 use super::table::Table;
 use crate::catalog::Relation;
 use crate::error::{Code, Result};
-use crate::limits;
 use crate::request::{Condition, Filter, Operator};
 
 pub(super) fn filter(table: Table<'_>, filter: &Filter) -> Result<Expr> {
@@ -77,42 +76,4 @@ fn by_membership(
         }
         _ => Err(refuse("and its rows have no one-field key to compare".to_owned())),
     }
-}
-
-/// Every term occurs in some text field.
-pub(super) fn search(table: Table<'_>, text: &str) -> Result<Expr> {
-    let terms = search_terms(text);
-    if terms.len() > limits::SEARCH_TERMS {
-        return Err(Code::QueryTooLarge.because(format!(
-            "`searchString` takes at most {} words. Put a phrase in double quotes.",
-            limits::SEARCH_TERMS
-        )));
-    }
-    if text.contains('\0') {
-        return Err(Code::BadRequest.because("`searchString` cannot hold a NUL character."));
-    }
-    let fields = table.collection.readable_fields().filter(|field| field.value_type.is_text());
-    let occurs = |term: &str| {
-        let pattern =
-            format!("%{}%", term.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_"));
-        any(fields
-            .clone()
-            .map(|field| infix(table.column(field), "ILIKE", parameter(&pattern)))
-            .collect())
-    };
-    Ok(all(terms.into_iter().map(occurs).collect()))
-}
-
-/// Words, and phrases in double quotes. Text with neither is one term, as it stands.
-fn search_terms(text: &str) -> Vec<&str> {
-    let mut terms = Vec::new();
-    let mut rest = text.trim_start();
-    while !rest.is_empty() && terms.len() <= limits::SEARCH_TERMS {
-        let phrase = rest.strip_prefix('"').and_then(|inner| inner.split_once('"'));
-        let (term, after) =
-            phrase.or_else(|| rest.split_once(char::is_whitespace)).unwrap_or((rest, ""));
-        terms.extend(Some(term).filter(|term| !term.is_empty()));
-        rest = after.trim_start();
-    }
-    if terms.is_empty() { vec![text] } else { terms }
 }

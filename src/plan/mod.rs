@@ -2,17 +2,22 @@
 //! is refused before a connection is taken.
 
 mod assignment;
+mod body;
 pub(crate) mod cascade;
 mod condition;
 mod filter;
 mod key;
+pub(crate) mod links;
 mod order;
 mod projection;
 pub(crate) mod read;
+mod search;
 mod sql;
 mod table;
+pub(crate) mod tenant;
 pub(crate) mod write;
 
 pub(crate) use key::Key;
 pub(crate) use projection::Shape;
 pub use sql::Statement;
+pub(crate) use table::Table;

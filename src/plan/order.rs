@@ -3,6 +3,7 @@
 use sea_query::{Expr, ExprTrait, NullOrdering, Order, SelectStatement};
 use serde_json::Value;
 
+use super::search::SCORE;
 use super::sql::{any, call, cast, infix, parameter, subquery};
 use super::table::{Operand, Table, compare, is_null};
 use crate::catalog::Field;
@@ -24,8 +25,13 @@ pub(super) fn keys<'c>(
     table: Table<'c>,
     sorts: &[Sort],
     ties: Ordering,
+    computed: &[(&str, Expr)],
 ) -> Result<Vec<SortKey<'c>>> {
-    let mut keys = sorts.iter().map(|sort| resolve(table, sort)).collect::<Result<Vec<_>>>()?;
+    let key = |sort: &Sort| match computed.iter().find(|(name, _)| *name == sort.subject) {
+        Some((_, expr)) => Ok(SortKey { expr: expr.clone(), field: None, ordering: sort.ordering }),
+        None => resolve(table, sort),
+    };
+    let mut keys = sorts.iter().map(key).collect::<Result<Vec<_>>>()?;
     let collection = table.collection;
     // Without a key, only rows that are alike in everything may tie, or pages would overlap.
     let is_tie_breaker = |field: &&Field| collection.key.is_empty() && field.access.read;
@@ -60,7 +66,7 @@ fn resolve<'c>(table: Table<'c>, sort: &Sort) -> Result<SortKey<'c>> {
     }
     if let Some((relation, field)) = table.split_relation(subject) {
         let example = match field {
-            None if relation.is_to_many() => format!("count({subject})"),
+            None if relation.is_to_many => format!("count({subject})"),
             None => format!("min({subject}.field)"),
             Some(_) => format!("min({subject})"),
         };
@@ -71,7 +77,9 @@ fn resolve<'c>(table: Table<'c>, sort: &Sort) -> Result<SortKey<'c>> {
         )));
     }
     let mut error = table.collection.unknown_field(Code::UnknownOrderByField, subject);
-    if subject.contains([':', ',', ' ']) || subject.starts_with('-') {
+    if subject == SCORE {
+        error.message += " `_score` needs a `searchString`, and a collection with a search block.";
+    } else if subject.contains([':', ',', ' ']) || subject.starts_with('-') {
         error.message += " Write one key as \"field:desc\", and several as [\"a:desc\", \"b\"].";
     }
     Err(error)

@@ -13,13 +13,14 @@ use crate::catalog::{Field, ReadAs, Relation, json_key};
 use crate::error::{Code, Result};
 use crate::request::{Include, Ordering, Selection};
 
-/// The cells of a row, in order: its fields, its relations, then its counts.
+/// The cells of a row, in order: its fields, its relations, its counts, then what a search computed.
 #[derive(Debug, Default)]
 pub(crate) struct Shape<'c> {
     pub fields: Vec<&'c Field>,
     pub relations: Vec<Member<'c>>,
     /// The JSON keys of the relations that are counted.
     pub counts: Vec<String>,
+    pub computed: Vec<&'static str>,
 }
 
 #[derive(Debug)]
@@ -31,7 +32,7 @@ pub(crate) struct Member<'c> {
 
 impl Shape<'_> {
     pub fn cell_count(&self) -> usize {
-        self.fields.len() + self.relations.len() + self.counts.len()
+        self.fields.len() + self.relations.len() + self.counts.len() + self.computed.len()
     }
 }
 
@@ -39,18 +40,23 @@ pub(super) fn project<'c>(
     table: Table<'c>,
     selection: &Selection,
 ) -> Result<(Vec<Expr>, Shape<'c>)> {
-    project_counting(table, selection, &mut 0)
+    project_counting(table, selection, None, &mut 0)
 }
 
 fn project_counting<'c>(
     table: Table<'c>,
     selection: &Selection,
+    pivot: Option<(Expr, Member<'c>)>,
     includes_so_far: &mut usize,
 ) -> Result<(Vec<Expr>, Shape<'c>)> {
     let mut shape =
         Shape { fields: chosen_fields(table, selection.fields.as_deref())?, ..Shape::default() };
     let mut cells = Vec::from_iter(field_list(table, &shape.fields));
     let mut counts = Vec::new();
+    if let Some((cell, member)) = pivot {
+        cells.push(cell);
+        shape.relations.push(member);
+    }
 
     for (relation, include) in chosen_relations(table, &selection.include)? {
         *includes_so_far += 1;
@@ -62,27 +68,50 @@ fn project_counting<'c>(
             shape.counts.push(json_key(&relation.name));
         }
 
+        let pivot = relation.has_pivot.then(|| pivot_of(table, relation)).transpose()?;
         let (inner_cells, inner_shape) =
-            project_counting(target, &include.selection, includes_so_far)?;
+            project_counting(target, &include.selection, pivot, includes_so_far)?;
         select.expr(call("ROW", inner_cells));
-        let keys = order::keys(target, &include.order, Ordering::ASCENDING)?;
-        cells.push(if relation.is_to_many() {
+        let keys = order::keys(target, &include.order, Ordering::ASCENDING, &[])?;
+        cells.push(if relation.is_to_many {
             order::apply(&mut select, &keys);
             if let Some(limit) = include.limit {
                 select.limit(limit);
             }
             Expr::cust_with_expr("ARRAY $1", subquery(select))
         } else {
+            // Nothing but the file's word says that a declared relation leads to one row.
+            if !relation.holds_foreign_key() {
+                order::apply(&mut select, &keys);
+                select.limit(1);
+            }
             subquery(select)
         });
         shape.relations.push(Member {
             json_key: json_key(&relation.name),
-            is_list: relation.is_to_many(),
+            is_list: relation.is_to_many,
             shape: inner_shape,
         });
     }
     cells.append(&mut counts);
     Ok((cells, shape))
+}
+
+/// The junction's fields, but for the two that make the link.
+fn pivot_of<'c>(table: Table<'c>, relation: &Relation) -> Result<(Expr, Member<'c>)> {
+    let junction = table.along(relation, 0)?;
+    let ends = [relation.steps[0].on[0].1, relation.steps[1].on[0].0];
+    let own = junction
+        .collection
+        .fields
+        .iter()
+        .enumerate()
+        .filter(|(at, field)| field.access.read && !ends.contains(at));
+    let shape = Shape { fields: own.map(|(_, field)| field).collect(), ..Shape::default() };
+    Ok((
+        call("ROW", field_list(junction, &shape.fields)),
+        Member { json_key: json_key("_pivot"), is_list: false, shape },
+    ))
 }
 
 fn chosen_fields<'c>(table: Table<'c>, names: Option<&[String]>) -> Result<Vec<&'c Field>> {
@@ -131,7 +160,7 @@ fn chosen_relations<'c, 'i>(
 }
 
 fn count_of(relation: &Relation, mut related: SelectStatement) -> Result<Expr> {
-    if !relation.is_to_many() {
+    if !relation.is_to_many {
         let message =
             format!("{:?} leads to one row at most, so it takes no `count`.", relation.name);
         return Err(Code::InvalidInclude.because(message));
@@ -141,7 +170,7 @@ fn count_of(relation: &Relation, mut related: SelectStatement) -> Result<Expr> {
 }
 
 /// All the fields as one fragment: an expression for each would cost most of the planning time.
-fn field_list(table: Table<'_>, fields: &[&Field]) -> Option<Expr> {
+pub(super) fn field_list(table: Table<'_>, fields: &[&Field]) -> Option<Expr> {
     let mut list = String::with_capacity(fields.len() * 24);
     for field in fields {
         if !list.is_empty() {
@@ -151,6 +180,14 @@ fn field_list(table: Table<'_>, fields: &[&Field]) -> Option<Expr> {
         match &field.read_as {
             ReadAs::Itself => list.extend(column),
             ReadAs::Cast(type_name) => list.extend(column.into_iter().chain(["::", type_name])),
+            ReadAs::OnFirstDay => {
+                list.extend(
+                    ["(date '1970-01-01' + "]
+                        .into_iter()
+                        .chain(column)
+                        .chain([") AT TIME ZONE 'UTC'"]),
+                );
+            }
             // A cast to text may differ from what Postgres prints, and `IS NULL` looks inside composites.
             ReadAs::Printed => {
                 let column = column.concat();

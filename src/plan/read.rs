@@ -3,16 +3,17 @@
 use sea_query::{Expr, JoinType, SelectStatement};
 use serde_json::Value;
 
-use super::filter::{filter, search};
+use super::filter::filter;
 use super::order::{self, SortKey};
 use super::projection::project;
+use super::search::{self, DISTANCE, Matching, SCORE};
 use super::sql::{cast, subquery};
 use super::table::Table;
 use super::{Key, Shape, Statement};
 use crate::catalog::{Catalog, Collection};
 use crate::error::{Code, Result};
 use crate::limits;
-use crate::request::{Cursor, Ordering, Query, Sort};
+use crate::request::{Cursor, Ordering, Query, Sort, Trash};
 
 /// Marks a real row, as against the one that stands in for an empty page.
 const PRESENT: &str = "rebase row";
@@ -46,20 +47,31 @@ pub(crate) struct Resumption {
 }
 
 pub(crate) fn page<'c>(catalog: &'c Catalog, collection: &str, query: &Query) -> Result<Page<'c>> {
-    let table = Table::root(catalog, collection)?;
+    let table = root(catalog, collection, query)?;
+    let Matching { conditions, computed } = search::matching(table, query)?;
     let order = effective_order(table, query)?;
-    let keys = order::keys(table, &order, Ordering::DESCENDING)?;
-    let (mut cells, shape) = project(table, &query.selection)?;
-    let resumption =
-        key_cells(table, &keys, &shape, &mut cells).map(|cells| Resumption { order, cells });
+    let keys = order::keys(table, &order, Ordering::DESCENDING, &computed)?;
+    let is_ranked = order.iter().any(|sort| computed.iter().any(|(name, _)| *name == sort.subject));
+    let (mut cells, mut shape) = project(table, &query.selection)?;
+    for (name, cell) in computed {
+        shape.computed.push(name);
+        cells.push(cell);
+    }
+    let resumption = if is_ranked { None } else { key_cells(table, &keys, &shape, &mut cells) };
+    let resumption = resumption.map(|cells| Resumption { order, cells });
 
-    let mut rows = matching(table, query)?;
-    let count = (!query.skips_total).then(|| subquery(counted(rows.clone())));
+    let mut rows = matching(table, query, conditions)?;
+    let is_bounded = query.nearest.as_ref().is_some_and(|nearest| nearest.threshold.is_some());
+    let count = (!query.skips_total && !is_bounded).then(|| subquery(counted(rows.clone())));
     if let Some(cursor) = &query.after {
         rows.and_where(order::after(table, &keys, &cursor.values)?);
     }
     order::apply(&mut rows, &keys);
-    let limit = query.limit.unwrap_or(limits::DEFAULT_PAGE_ROWS);
+    let limit = query.limit.unwrap_or(if query.nearest.is_some() {
+        limits::DEFAULT_NEAREST_ROWS
+    } else {
+        limits::DEFAULT_PAGE_ROWS
+    });
     rows.limit(limit + 1);
     if query.offset > 0 {
         rows.offset(query.offset);
@@ -96,8 +108,9 @@ pub(crate) fn count<'c>(
     collection: &str,
     query: &Query,
 ) -> Result<(Statement, &'c Collection)> {
-    let table = Table::root(catalog, collection)?;
-    Ok((Statement::reading(&counted(matching(table, query)?))?, table.collection))
+    let table = root(catalog, collection, query)?;
+    let rows = matching(table, query, search::matching(table, query)?.conditions)?;
+    Ok((Statement::reading(&counted(rows))?, table.collection))
 }
 
 pub(crate) fn one<'c>(
@@ -106,17 +119,29 @@ pub(crate) fn one<'c>(
     id: &Value,
     query: &Query,
 ) -> Result<(Statement, Shape<'c>)> {
-    let table = Table::root(catalog, collection)?;
+    let table = root(catalog, collection, query)?;
     let (cells, shape) = project(table, &query.selection)?;
-    let mut select = matching(table, query)?;
+    let mut select = matching(table, query, search::matching(table, query)?.conditions)?;
     select.exprs(cells).and_where(Key(id).condition(table)?);
     Ok((Statement::reading(&select)?, shape))
 }
 
-fn matching(table: Table<'_>, query: &Query) -> Result<SelectStatement> {
+fn root<'c>(catalog: &'c Catalog, collection: &str, query: &Query) -> Result<Table<'c>> {
+    let table = Table::root(catalog, collection)?;
+    if query.trash == Trash::Only && table.collection.rules.soft_delete.is_none() {
+        return Err(Code::InvalidDeletedParam.because(format!(
+            "`deleted` cannot be \"only\": {collection:?} does not keep deleted rows, so there is no trash to read."
+        )));
+    }
+    Ok(table.with_trash(query.trash))
+}
+
+fn matching(table: Table<'_>, query: &Query, of_search: Vec<Expr>) -> Result<SelectStatement> {
     let mut select = table.select();
     select.and_where_option(query.filter.as_ref().map(|f| filter(table, f)).transpose()?);
-    select.and_where_option(query.search.as_ref().map(|text| search(table, text)).transpose()?);
+    for condition in of_search {
+        select.and_where(condition);
+    }
     Ok(select)
 }
 
@@ -133,6 +158,9 @@ fn around(table: Table<'_>, mut rows: SelectStatement, total: Total) -> SelectSt
         columns.extend([", ", table.alias, ".", &field.quoted_column]);
     }
     rows.expr(Expr::cust(columns));
+    rows.columns(
+        table.collection.rules.search.iter().map(|search| (table.alias, search.column.clone())),
+    );
 
     let mut select = SelectStatement::new();
     if total == Total::WithEveryRow {
@@ -154,7 +182,21 @@ fn effective_order(table: Table<'_>, query: &Query) -> Result<Vec<Sort>> {
         Sort { subject, ordering, spelled: None }
     };
     let asked: Vec<_> = query.order.iter().map(canonical).collect();
+    let is_scored = |order: &[Sort]| {
+        order.iter().any(|sort| sort.subject == SCORE && table.collection.field(SCORE).is_none())
+    };
     match &query.after {
+        None if query.nearest.is_some() => Ok(vec![Sort {
+            subject: DISTANCE.to_owned(),
+            ordering: Ordering::ASCENDING,
+            spelled: None,
+        }]),
+        Some(_) if query.nearest.is_some() => Err(Code::VectorCursorUnsupported
+            .because("A search by vector has no cursor. Use `offset`.")),
+        Some(cursor) if is_scored(&asked) || is_scored(&cursor.order) => {
+            Err(Code::ScoreCursorUnsupported
+                .because("An order by `_score` has no cursor. Use `offset`."))
+        }
         None => Ok(asked),
         Some(cursor)
             if cursor.collection != table.collection.name || table.collection.key.is_empty() =>

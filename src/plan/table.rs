@@ -3,22 +3,27 @@
 use sea_query::{Expr, ExprTrait, IntoTableRef, JoinType, SelectStatement, TableRef};
 use serde_json::Value;
 
-use super::sql::{all, cast, infix, parameter};
+use super::sql::{all, any, cast, infix, parameter};
+use crate::catalog::rules::Verdict;
 use crate::catalog::{Catalog, Collection, Field, Relation, Step};
 use crate::error::{Code, Error, Result, quoted};
 use crate::limits;
+use crate::model::{RelationKind, identifier};
+use crate::request::Trash;
 use crate::value::{Scalar, ValueType, array_literal};
 
 /// One alias for each depth: the root, each include, and a relation filter inside the last.
 const ALIASES: [&str; limits::INCLUDE_DEPTH + 2] = ["t0", "t1", "t2", "t3", "t4"];
-const JUNCTION_ALIASES: [&str; ALIASES.len()] = ["j0", "j1", "j2", "j3", "j4"];
+/// For the tables that a relation passes through. Those of an inner relation hide the outer ones.
+const PASSAGE_ALIASES: [&str; limits::JOIN_STEPS - 1] = ["j0", "j1", "j2", "j3", "j4"];
 
 #[derive(Clone, Copy)]
-pub(super) struct Table<'c> {
+pub(crate) struct Table<'c> {
     pub catalog: &'c Catalog,
     pub collection: &'c Collection,
-    pub alias: &'static str,
+    pub(super) alias: &'static str,
     depth: usize,
+    trash: Trash,
 }
 
 /// Something to compare or sort by.
@@ -33,73 +38,155 @@ pub(super) struct Operand<'c> {
 
 impl<'c> Table<'c> {
     pub fn root(catalog: &'c Catalog, name: &str) -> Result<Self> {
-        Ok(Self { catalog, collection: catalog.collection(name)?, alias: ALIASES[0], depth: 0 })
+        let collection = catalog.collection(name)?;
+        Ok(Self { catalog, collection, alias: ALIASES[0], depth: 0, trash: Trash::Excluded })
     }
 
-    pub fn reference(self) -> TableRef {
+    pub fn with_trash(self, trash: Trash) -> Self {
+        Self { trash, ..self }
+    }
+
+    /// The same collection, for a statement of its own.
+    pub(super) fn as_root(self) -> Self {
+        Self { alias: ALIASES[0], depth: 0, ..self }
+    }
+
+    pub(super) fn reference(self) -> TableRef {
         (self.collection.schema.clone(), self.collection.table.clone())
             .into_table_ref()
             .alias(self.alias)
     }
 
-    pub fn guard(self) -> Expr {
+    pub(super) fn guard(self) -> Expr {
         Expr::cust(self.collection.guard.clone())
     }
 
-    /// Every read of a table starts here, and so carries its guard.
-    pub fn select(self) -> SelectStatement {
+    /// The guard, and what narrows the rows beside the policies: the trash and the tenant.
+    pub(super) fn scope(self) -> Expr {
+        let rules = &self.collection.rules;
+        let mut scope = self.guard();
+        if let Some(rule) = rules.soft_delete.as_ref().filter(|_| self.trash != Trash::Included) {
+            let stamp = self.column(&self.collection.fields[rule.field]);
+            scope = scope.and(if self.trash == Trash::Only {
+                stamp.is_not_null()
+            } else {
+                stamp.is_null()
+            });
+        }
+        // The policy says so too, but behind an OR, which no index can serve.
+        if let Some((field, tenant)) = &rules.tenant {
+            let column = format!("{}.{}", self.alias, self.collection.fields[*field].quoted_column);
+            scope = scope.and(Expr::cust(tenant.holds(&column)));
+        }
+        scope
+    }
+
+    /// Every read of a table starts here, and so carries its scope.
+    pub(super) fn select(self) -> SelectStatement {
         let mut select = SelectStatement::new();
-        select.from(self.reference()).and_where(self.guard());
+        select.from(self.reference()).and_where(self.scope());
         select
     }
 
-    pub fn column(self, field: &Field) -> Expr {
+    /// Whether the current row passes some of the table's own policies.
+    pub(super) fn passes(self, Verdict { condition, guard }: &Verdict) -> Expr {
+        let (alias, name) = (self.alias, identifier(&self.collection.table));
+        Expr::cust(format!(
+            "{guard} AND EXISTS (SELECT FROM (SELECT {alias}.*) {name} WHERE {condition})"
+        ))
+    }
+
+    pub(super) fn is_deletion_stamp(self, field: &Field) -> bool {
+        self.collection.rules.soft_delete.as_ref().is_some_and(|rule| self.is_at(rule.field, field))
+    }
+
+    pub(super) fn is_tenant(self, field: &Field) -> bool {
+        self.collection
+            .rules
+            .tenant
+            .as_ref()
+            .is_some_and(|(position, _)| self.is_at(*position, field))
+    }
+
+    fn is_at(self, position: usize, field: &Field) -> bool {
+        std::ptr::eq(&raw const self.collection.fields[position], field)
+    }
+
+    pub(super) fn column(self, field: &Field) -> Expr {
         Expr::col((self.alias, field.column.clone()))
     }
 
-    /// The rows that a relation leads to from the current row of this table.
-    pub fn related(self, relation: &Relation) -> Result<(Self, SelectStatement)> {
+    /// The table that one step of a relation arrives at.
+    pub(super) fn along(self, relation: &Relation, step: usize) -> Result<Self> {
         let depth = self.depth + 1;
-        let enter = |step: &Step, aliases: &[&'static str]| {
-            Ok::<_, Error>(Self {
-                collection: self.catalog.at(step.to)?,
-                alias: aliases[depth],
-                depth,
-                ..self
-            })
-        };
-        let (first, last) = (&relation.steps[0], &relation.steps[relation.steps.len() - 1]);
-        let target = enter(last, &ALIASES)?;
+        Ok(Self {
+            collection: self.catalog.at(relation.steps[step].to)?,
+            alias: if step + 1 == relation.steps.len() {
+                ALIASES[depth]
+            } else {
+                PASSAGE_ALIASES[step]
+            },
+            depth,
+            // The rows that belong to a deleted one are mostly not deleted themselves.
+            trash: if self.trash == Trash::Included { Trash::Included } else { Trash::Excluded },
+            ..self
+        })
+    }
+
+    /// The rows that a relation leads to from the current row of this table.
+    pub(super) fn related(self, relation: &Relation) -> Result<(Self, SelectStatement)> {
+        let (steps, last) = (&relation.steps, relation.steps.len() - 1);
+        let target = self.along(relation, last)?;
         let mut select = target.select();
-        if relation.steps.len() == 1 {
-            select.and_where(self.joined_to(target, first));
-        } else {
-            let junction = enter(first, &JUNCTION_ALIASES)?;
-            select
-                .join(JoinType::Join, junction.reference(), junction.joined_to(target, last))
-                .and_where(junction.guard())
-                .and_where(self.joined_to(junction, first));
+        let first = self.along(relation, 0)?;
+        if last == 0 || relation.kind == RelationKind::ManyToMany {
+            if last == 1 {
+                first.join(&mut select, target, &steps[last]);
+            }
+            select.and_where(self.joined_to(first, &steps[0]));
+            return Ok((target, select));
         }
+        // Several paths may reach one row, which is still to come only once.
+        let mut path = first.select();
+        let mut previous = first;
+        for (index, step) in steps.iter().enumerate().take(last).skip(1) {
+            let next = self.along(relation, index)?;
+            path.join(JoinType::Join, next.reference(), previous.joined_to(next, step))
+                .and_where(next.scope());
+            previous = next;
+        }
+        path.and_where(self.joined_to(first, &steps[0]))
+            .and_where(previous.joined_to(target, &steps[last]));
+        select.and_where(Expr::exists(path));
         Ok((target, select))
+    }
+
+    /// Joins this junction to a select from the `target` that its `step` leads to.
+    pub(super) fn join(self, select: &mut SelectStatement, target: Self, step: &Step) {
+        select
+            .join(JoinType::Join, self.reference(), self.joined_to(target, step))
+            .and_where(self.scope());
     }
 
     fn joined_to(self, other: Self, step: &Step) -> Expr {
         let field =
             |table: Self, position: usize| table.operand(&table.collection.fields[position]);
-        all(step
-            .on
-            .iter()
-            .map(|&(own, theirs)| field(other, theirs).compared("=", field(self, own).expr))
+        let equal = |&(own, theirs): &(usize, usize)| {
+            field(other, theirs).compared("=", field(self, own).expr)
+        };
+        any(std::iter::once(&step.on)
+            .chain(&step.or_on)
+            .map(|pairs| all(pairs.iter().map(equal).collect()))
             .collect())
     }
 
-    pub fn operand(self, field: &'c Field) -> Operand<'c> {
+    pub(super) fn operand(self, field: &'c Field) -> Operand<'c> {
         let expr = comparable(self.column(field), field);
         Operand { expr, value_type: &field.value_type, field, is_path: false }
     }
 
     /// A field, a `belongsTo` relation standing for its key, or the text at a JSON path.
-    pub fn named_operand(self, name: &str) -> Result<Option<Operand<'c>>> {
+    pub(super) fn named_operand(self, name: &str) -> Result<Option<Operand<'c>>> {
         static TEXT: ValueType = ValueType { scalar: Scalar::Text, is_array: false };
 
         if let Some(field) = self.collection.field(name).or_else(|| self.foreign_key(name)) {
@@ -137,7 +224,7 @@ impl<'c> Table<'c> {
     }
 
     /// Splits `relation.rest`. A relation's own name may hold a dot.
-    pub fn split_relation(self, name: &str) -> Option<(&'c Relation, Option<&str>)> {
+    pub(super) fn split_relation(self, name: &str) -> Option<(&'c Relation, Option<&str>)> {
         let whole = self.collection.relation(name).map(|relation| (relation, None));
         whole.or_else(|| {
             let rest = |relation: &Relation| name.strip_prefix(&relation.name)?.strip_prefix('.');
@@ -149,7 +236,7 @@ impl<'c> Table<'c> {
     }
 
     /// The error for a name that is neither a field nor a relation.
-    pub fn unknown(self, code: Code, name: &str) -> Error {
+    pub(super) fn unknown(self, code: Code, name: &str) -> Error {
         let fields = self.collection.readable_fields().map(|field| field.name.as_str());
         let relations = self.catalog.open_relations(self.collection).map(|r| r.name.as_str());
         self.collection.unknown(code, "field or relation", name, fields.chain(relations))

@@ -3,19 +3,24 @@
 use sea_query::{Expr, LockType, Query, ReturningClause};
 use serde_json::{Map, Value};
 
+use super::body::{Body, Occasion};
+use super::links::Links;
 use super::projection::project;
 use super::sql::all;
 use super::table::Table;
-use super::{Key, Shape, Statement, assignment, cascade};
-use crate::catalog::{Catalog, Collection, Field, find_field};
+use super::{Key, Shape, Statement, assignment, cascade, tenant};
+use crate::catalog::Collection;
+use crate::catalog::rules::SoftDelete;
 use crate::error::{Code, Error, Result};
-use crate::request::Selection;
+use crate::request::{Selection, Trash};
 
 pub(crate) struct Write<'c> {
     pub collection: &'c Collection,
     pub statement: Statement,
     /// Of the row that the statement returns.
     pub shape: Shape<'c>,
+    /// To be set after it, in the same transaction.
+    pub links: Vec<Links<'c>>,
 }
 
 /// Finds out why a write by id touched no row.
@@ -33,60 +38,95 @@ pub(crate) enum Returning {
     Nothing,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Removal {
+    /// To the trash, if the collection has one.
+    Usual,
+    ForGood,
+}
+
 pub(crate) fn create<'c>(
-    catalog: &'c Catalog,
-    collection: &str,
+    table: Table<'c>,
     data: &Map<String, Value>,
     returning: Returning,
 ) -> Result<Write<'c>> {
-    let table = writable(catalog, collection)?;
+    refuse_view(table)?;
     let (mut cells, shape) = match returning {
         Returning::Row => project(table, &Selection::default())?,
         Returning::Nothing => Default::default(),
     };
-    let entries = entries(table, data)?;
+    let body = Body::read(table, data, Occasion::Create)?;
+    let (mut values, mut columns, mut given) =
+        (Query::select(), Vec::new(), body.fields.iter().peekable());
+    for field in &table.collection.fields {
+        let default = || field.rules.property.as_ref()?.default_value.as_ref();
+        let sent = given.next_if(|(sent, _)| std::ptr::eq(*sent, field)).map(|(_, value)| *value);
+        let stamp = field.rules.stamp.as_ref().map(|stamp| Ok(Expr::cust(stamp.sql.clone())));
+        let mut value = stamp
+            .or_else(|| Some(assignment::for_create(table, field, sent.or_else(default)?)))
+            .transpose()?;
+        if let Some((_, rule)) =
+            table.collection.rules.tenant.as_ref().filter(|_| table.is_tenant(field))
+        {
+            let (own, condition) = value.map_or_else(
+                || tenant::the_only(rule),
+                |named| (named.clone(), tenant::owns(rule, named)),
+            );
+            values.and_where(condition);
+            value = Some(own);
+        }
+        if let Some(value) = value {
+            values.expr(value);
+            columns.push(field.column.clone());
+        }
+    }
+
     let mut insert = Query::insert();
     insert.into_table(table.reference());
-    if entries.is_empty() {
+    if columns.is_empty() {
         // This form has no WHERE. An error from RETURNING undoes the row all the same.
         insert.or_default_values();
         cells.push(table.guard());
     } else {
-        let mut values = Query::select();
-        for (field, value) in &entries {
-            values.expr(assignment::for_create(table, field, value)?);
-        }
         values.and_where(table.guard());
-        insert.columns(entries.iter().map(|(field, _)| field.column.clone()));
-        insert.select_from(values).map_err(|error| Code::BadRequest.because(error.to_string()))?;
+        insert
+            .columns(columns)
+            .select_from(values)
+            .map_err(|error| Code::BadRequest.because(error.to_string()))?;
     }
     if !cells.is_empty() {
         insert.returning(ReturningClause::Exprs(cells));
     }
-    Ok(Write { collection: table.collection, statement: Statement::writing(&insert)?, shape })
+    Ok(Write {
+        collection: table.collection,
+        statement: Statement::writing(&insert)?,
+        shape,
+        links: links(table, &body)?,
+    })
 }
 
 pub(crate) fn update<'c>(
-    catalog: &'c Catalog,
-    collection: &str,
+    table: Table<'c>,
     id: &Value,
     data: &Map<String, Value>,
 ) -> Result<Write<'c>> {
-    let table = writable(catalog, collection)?;
+    refuse_view(table)?;
     let mut conditions = vec![by_id(table, id)?];
     if data.is_empty() {
         return Err(Code::NothingWritten.because("`data` is empty. Name the fields to change."));
     }
-    let mut assignments = Vec::new();
-    for (field, value) in entries(table, data)? {
+    let body = Body::read(table, data, Occasion::Update)?;
+    let table = reaching_trash(table, &body);
+    let mut assignments: Vec<_> = renewed_stamps(table).collect();
+    for (field, value) in &body.fields {
         let change = assignment::for_update(table, field, value)?;
         assignments.extend(change.new_value.map(|value| (field.column.clone(), value)));
-        conditions.extend(change.precondition.map(|(holds, _)| holds));
+        conditions.extend(change.preconditions.into_iter().map(|(holds, _)| holds));
     }
 
     let (cells, shape) = project(table, &Selection::default())?;
     let statement = if assignments.is_empty() {
-        // Only fixed fields were repeated. Locking the row asks the update policies all the same.
+        // No column changes. Locking the row asks the update policies all the same.
         Statement::writing(
             table.select().exprs(cells).and_where(all(conditions)).lock(LockType::Update),
         )
@@ -95,85 +135,94 @@ pub(crate) fn update<'c>(
         update
             .table(table.reference())
             .values(assignments)
-            .and_where(table.guard())
+            .and_where(table.scope())
             .and_where(all(conditions));
         Statement::writing(update.returning(ReturningClause::Exprs(cells)))
     }?;
-    Ok(Write { collection: table.collection, statement, shape })
+    Ok(Write { collection: table.collection, statement, shape, links: links(table, &body)? })
 }
 
-pub(crate) fn delete<'c>(catalog: &'c Catalog, collection: &str, id: &Value) -> Result<Write<'c>> {
-    let table = writable(catalog, collection)?;
-    let mut delete = Query::delete();
-    let (noting, check) = cascade::check(table);
-    delete.from_table(table.reference()).and_where(table.guard()).and_where(by_id(table, id)?);
-    let mut statement = Statement::writing(delete.returning(ReturningClause::Exprs(vec![noting])))?;
-    statement.check = Some(check);
-    Ok(Write { collection: table.collection, statement, shape: Shape::default() })
+pub(crate) fn delete<'c>(table: Table<'c>, id: &Value, removal: Removal) -> Result<Write<'c>> {
+    refuse_view(table)?;
+    let statement = match &table.collection.rules.soft_delete {
+        Some(rule) if removal == Removal::Usual => move_to_trash(table, id, rule)?,
+        _ => {
+            let (noting, check) = cascade::check(table);
+            let mut delete = Query::delete();
+            delete
+                .from_table(table.reference())
+                .and_where(table.scope())
+                .and_where(by_id(table, id)?);
+            let mut statement =
+                Statement::writing(delete.returning(ReturningClause::Exprs(vec![noting])))?;
+            statement.check = Some(check);
+            statement
+        }
+    };
+    Ok(Write {
+        collection: table.collection,
+        statement,
+        shape: Shape::default(),
+        links: Vec::new(),
+    })
+}
+
+/// To Postgres this is an update, so the statement asks the delete policies itself.
+fn move_to_trash(table: Table<'_>, id: &Value, rule: &SoftDelete) -> Result<Statement> {
+    let stamp = (table.collection.fields[rule.field].column.clone(), Expr::cust("now()"));
+    let mut update = Query::update();
+    update.table(table.reference()).values(renewed_stamps(table).chain([stamp]));
+    update
+        .and_where(table.scope())
+        .and_where(by_id(table, id)?)
+        .and_where(table.passes(&rule.delete_policies));
+    Statement::writing(&update)
 }
 
 /// Returns the row if the update policies let the caller at it.
-pub(crate) fn lock(catalog: &Catalog, collection: &str, id: &Value) -> Result<Statement> {
-    let table = Table::root(catalog, collection)?;
-    Statement::writing(table.select().and_where(Key(id).condition(table)?).lock(LockType::Update))
+pub(crate) fn lock(table: Table<'_>, id: &Value) -> Result<Statement> {
+    let mut select = table.with_trash(Trash::Included).select();
+    Statement::writing(select.and_where(Key(id).condition(table)?).lock(LockType::Update))
 }
 
-pub(crate) fn probe(
-    catalog: &Catalog,
-    collection: &str,
-    id: &Value,
-    data: &Map<String, Value>,
-) -> Result<Probe> {
-    let table = Table::root(catalog, collection)?;
+pub(crate) fn probe(table: Table<'_>, id: &Value, data: &Map<String, Value>) -> Result<Probe> {
+    let body = Body::read(table, data, Occasion::Update)?;
     let mut preconditions = Vec::new();
-    for (field, value) in entries(table, data)? {
-        preconditions.extend(assignment::for_update(table, field, value)?.precondition);
+    for (field, value) in &body.fields {
+        preconditions.extend(assignment::for_update(table, field, value)?.preconditions);
     }
     let (checks, refusals): (Vec<_>, _) = preconditions.into_iter().unzip();
-    let statement =
-        Statement::reading(table.select().exprs(checks).and_where(Key(id).condition(table)?))?;
+    let mut select = reaching_trash(table, &body).select();
+    let statement = Statement::reading(select.exprs(checks).and_where(Key(id).condition(table)?))?;
     Ok(Probe { statement, refusals })
 }
 
-fn writable<'c>(catalog: &'c Catalog, collection: &str) -> Result<Table<'c>> {
-    let table = Table::root(catalog, collection)?;
+fn refuse_view(table: Table<'_>) -> Result<()> {
     if table.collection.is_view {
-        let message = format!("{collection:?} is a view. Write to the table that it reads.");
+        let message =
+            format!("{:?} is a view. Write to the table that it reads.", table.collection.name);
         return Err(Code::CollectionReadOnly.because(message));
     }
-    Ok(table)
+    Ok(())
 }
 
 fn by_id(table: Table<'_>, id: &Value) -> Result<Expr> {
     Ok(all(vec![Key(id).condition(table)?, Expr::cust(table.collection.key_guard.clone())]))
 }
 
-/// The entries of `data` in column order, so that their order in JSON makes no new statement.
-fn entries<'c, 'v>(
-    table: Table<'c>,
-    data: &'v Map<String, Value>,
-) -> Result<Vec<(&'c Field, &'v Value)>> {
-    let collection = table.collection;
-    let known =
-        collection.fields.iter().filter(|f| f.access.read || f.access.create || f.access.update);
-    let unknown = |name: &str| {
-        if collection.relation(name).is_some() {
-            return Code::RelationNotWritable.because(format!(
-                "{name:?} is a relation. Leave it out, and set the foreign key on the row that holds it."
-            ));
-        }
-        let valid = known.clone().map(|field| field.name.as_str());
-        collection.unknown(Code::ValidationUnknownFields, "field", name, valid)
-    };
-    let resolve = |name: &str| find_field(known.clone(), name).ok_or_else(|| unknown(name));
-    let mut entries =
-        data.iter().map(|(name, value)| Ok((resolve(name)?, value))).collect::<Result<Vec<_>>>()?;
-    entries.sort_unstable_by_key(|(field, _)| std::ptr::from_ref(*field));
-    match entries.windows(2).find(|pair| std::ptr::eq(pair[0].0, pair[1].0)) {
-        Some(twice) => Err(Code::BadRequest.because(format!(
-            "{:?} and {:?} are the same field. Give it once.",
-            twice[0].0.name, twice[0].0.column
-        ))),
-        None => Ok(entries),
-    }
+/// Only an update that restores a row finds it in the trash.
+fn reaching_trash<'c>(table: Table<'c>, body: &Body<'_, '_>) -> Table<'c> {
+    let restores = body.fields.iter().any(|(field, _)| table.is_deletion_stamp(field));
+    if restores { table.with_trash(Trash::Included) } else { table }
+}
+
+fn renewed_stamps(table: Table<'_>) -> impl Iterator<Item = (String, Expr)> {
+    table.collection.fields.iter().filter_map(|field| {
+        let stamp = field.rules.stamp.as_ref().filter(|stamp| stamp.is_renewed)?;
+        Some((field.column.clone(), Expr::cust(stamp.sql.clone())))
+    })
+}
+
+fn links<'c>(table: Table<'c>, body: &Body<'c, '_>) -> Result<Vec<Links<'c>>> {
+    body.relations.iter().map(|(relation, value)| Links::read(table, relation, value)).collect()
 }

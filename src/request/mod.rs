@@ -4,6 +4,7 @@
 mod cursor;
 mod filter;
 mod filter_text;
+mod nearest;
 mod operator;
 mod selection;
 mod sort;
@@ -12,6 +13,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use cursor::Cursor;
 pub(crate) use filter::{Condition, Filter};
+pub(crate) use nearest::Nearest;
 pub(crate) use operator::Operator;
 pub(crate) use selection::{Include, Selection};
 pub(crate) use sort::{Ordering, Sort};
@@ -30,9 +32,21 @@ pub struct Query {
     pub(crate) after: Option<Cursor>,
     pub(crate) selection: Selection,
     pub(crate) skips_total: bool,
+    pub(crate) trash: Trash,
+    pub(crate) explains_search: bool,
+    pub(crate) nearest: Option<Box<Nearest>>,
 }
 
-const PARAMETERS: [&str; 14] = [
+/// Whether a read finds the rows that were deleted softly.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Trash {
+    #[default]
+    Excluded,
+    Included,
+    Only,
+}
+
+const PARAMETERS: [&str; 19] = [
     "where",
     "or",
     "and",
@@ -47,6 +61,11 @@ const PARAMETERS: [&str; 14] = [
     "include",
     "count",
     "deleted",
+    "searchExplain",
+    "vector_search",
+    "vector",
+    "vector_distance",
+    "vector_threshold",
 ];
 
 impl Query {
@@ -62,8 +81,17 @@ impl Query {
             match (name.as_str(), value.as_str()) {
                 ("where" | "or" | "and" | "not" | "logical", _)
                 | ("searchString" | "after", Some(""))
-                | ("count", Some("exact"))
-                | ("deleted", Some("include")) => {}
+                | ("count", Some("exact")) => {}
+                ("deleted", Some("include")) => query.trash = Trash::Included,
+                ("deleted", Some("only")) => query.trash = Trash::Only,
+                ("searchExplain", None | Some("true" | "false"))
+                    if value.is_boolean() || value.is_string() =>
+                {
+                    query.explains_search = value == true || value == "true";
+                }
+                ("vector_search" | "vector" | "vector_distance" | "vector_threshold", _) => {
+                    query.nearest = Some(Box::new(Nearest::parse(parameters)?));
+                }
                 ("searchString", Some(text)) => query.search = Some(text.to_owned()),
                 ("searchString", None) if value.is_number() => {
                     query.search = Some(value.to_string());
@@ -95,9 +123,11 @@ fn misused(name: &str, value: &Value) -> crate::Error {
         "count" => {
             Code::InvalidCount.because(format!("`count` is \"exact\" or \"none\", not {given}."))
         }
-        "deleted" => Code::InvalidDeletedParam.because(format!(
-            "`deleted` cannot be {given}: deleted rows are not kept, so there is no trash to read."
-        )),
+        "deleted" => Code::InvalidDeletedParam
+            .because(format!("`deleted` is \"include\" or \"only\", not {given}.")),
+        "searchExplain" => {
+            Code::BadRequest.because(format!("`searchExplain` is true or false, not {given}."))
+        }
         _ => Code::BadRequest.because(format!(
             "There is no parameter {}. {}",
             quoted(name),

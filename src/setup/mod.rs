@@ -7,20 +7,28 @@ mod roles;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 use postgres_protocol::escape::escape_literal;
 use serde::Serialize;
 use tokio_postgres::error::SqlState;
 
-use crate::catalog::identifier;
 use crate::db::{Control, Owner};
 use crate::error::{Code, Result};
-use crate::introspect::Exposure;
+use crate::introspect::Served;
 use crate::introspect::facts::{self, Policy, Table};
 use crate::introspect::roles::{Meta, SCHEMA_FORMAT};
+use crate::model::identifier;
+use crate::model::policy::{PUBLIC, Targets, built_in};
 use roles::{Login, Roles};
 
-const MIGRATIONS: [&str; SCHEMA_FORMAT] = [include_str!("../../sql/migrations/0001_base.sql")];
+const MIGRATIONS: [&str; SCHEMA_FORMAT] = [
+    include_str!("../../sql/migrations/0001_base.sql"),
+    include_str!("../../sql/migrations/0002_collections.sql"),
+];
+
+/// How long a change to the schema waits for another to finish.
+pub(crate) const TURN_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// What set-up may do.
 #[derive(Debug, Clone, Copy, Default)]
@@ -50,22 +58,37 @@ pub struct SetupReport {
     pub advice: Vec<String>,
     #[serde(skip)]
     is_dry_run: bool,
+    /// What admins' policies are written `TO`, if they have a role of their own.
+    #[serde(skip)]
+    pub(crate) admin_policy_target: Option<String>,
+    /// The roles that exist for this program's sake.
+    #[serde(skip)]
+    pub(crate) own_roles: Vec<String>,
 }
 
 pub(crate) async fn run(
     control: &Control,
-    exposure: &Exposure,
+    served: Served<'_>,
     options: SetupOptions,
 ) -> Result<SetupReport> {
-    // Roles belong to the whole server, so a set-up of another database can race this one.
+    despite_races(|| async move {
+        let connection = control.connection().await?;
+        let owner = connection.owner();
+        owner.execute("BEGIN").await?;
+        owner.confine(TURN_TIMEOUT).await?;
+        take_turn(&owner).await?;
+        let report = prepare(&owner, served, options).await?;
+        owner.execute("COMMIT").await.map(|()| report)
+    })
+    .await
+}
+
+/// Roles belong to the whole server, so a set-up of another database can race this one.
+pub(crate) async fn despite_races<T, F: Future<Output = Result<T>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T> {
     const RACES: [&str; 4] = ["23505", "42710", "40P01", "XX000"];
 
-    let attempt = || {
-        control.alter(|owner| {
-            let exposure = exposure.clone();
-            Box::pin(async move { prepare(owner, &exposure, options).await })
-        })
-    };
     for _ in 0..4 {
         match attempt().await {
             Err(error) if matches!(&error.code, Code::Postgres(state) if RACES.contains(&state.as_str())) =>
@@ -76,19 +99,36 @@ pub(crate) async fn run(
     attempt().await
 }
 
-async fn prepare(
+/// Keeps every other change to the schema out until this transaction ends.
+pub(crate) async fn take_turn(owner: &Owner<'_>) -> Result<()> {
+    owner.execute("SELECT pg_advisory_xact_lock(hashtext('rebase.schema'))").await.map_err(|error| {
+        if error.code == Code::of(&SqlState::LOCK_NOT_AVAILABLE) {
+            Code::SchemaChangeFailed.because("Another change to this database's schema is still running. Try again when it is done.")
+        } else {
+            error
+        }
+    })
+}
+
+/// The work itself, in a transaction that has taken its turn.
+pub(crate) async fn prepare(
     owner: &Owner<'_>,
-    exposure: &Exposure,
+    served: Served<'_>,
     options: SetupOptions,
 ) -> Result<SetupReport> {
-    owner.execute("SELECT pg_advisory_xact_lock(hashtext('rebase.schema'))").await?;
-    let login = Login::read(owner, exposure).await?;
+    let settings = served.model.map(|model| &model.settings);
+    let login = Login::read(owner, served).await?;
     let meta = Meta::read(owner).await?;
     if meta.as_ref().is_some_and(|meta| meta.is_withheld) {
         return Err(Code::NotSetUp
             .because("Another login set this database up. Run set-up as that one again."));
     }
-    let roles = Roles::choose(owner, &login, exposure, meta.as_ref()).await?;
+    let roles = Roles::choose(owner, &login, served, meta.as_ref()).await?;
+    if let Some(role) =
+        roles.created.first().filter(|_| settings.is_some_and(|settings| !settings.creates_roles))
+    {
+        return Err(Code::NotSetUp.because(format!("The role {role} is missing, and rls.provisionRole is \"never\". Create it, or remove that setting.")));
+    }
     let mut script = Script {
         owner,
         is_dry_run: options.dry_run,
@@ -101,11 +141,11 @@ async fn prepare(
     let pending = MIGRATIONS[meta.format()..].iter().map(|sql| sql.trim_end_matches([';', '\n']));
     script.run(pending.map(str::to_owned).collect::<Vec<_>>()).await?;
 
-    let tables = facts::tables(owner, exposure, &roles.request).await?;
+    let tables = facts::tables(owner, served, &roles.request).await?;
     let (guarded, unguarded): (Vec<_>, Vec<_>) =
         tables.iter().partition(|t| t.unguarded_because().is_none());
     let mut supporting = meta.supporting_grants();
-    if options.grants.unwrap_or(roles.is_ours) {
+    if options.grants.or(settings.and_then(|settings| settings.grants)).unwrap_or(roles.is_ours) {
         script.grant(&roles.request, &guarded, &mut supporting).await?;
     } else {
         script.advice.extend(advice::on_ungranted(&guarded, &roles.request));
@@ -116,14 +156,16 @@ async fn prepare(
     script.run(record(&meta, &roles, &login, &supporting)).await?;
 
     let widest_role = roles.admin.as_ref().unwrap_or(&roles.request);
-    let mut policies = facts::policies(owner, exposure, widest_role).await?;
+    let mut policies = facts::policies(owner, served, widest_role).await?;
     if options.admin_policies {
         script.run(admin_policies(&guarded, &policies, roles.admin_policy_target()?)).await?;
-        policies = facts::policies(owner, exposure, widest_role).await?;
+        policies = facts::policies(owner, served, widest_role).await?;
     }
     script.advice.extend(advice::on_tables(&tables, &policies, &roles.request));
     Ok(SetupReport {
         guarded: guarded.iter().map(|table| table.sql_name().to_owned()).collect(),
+        admin_policy_target: roles.admin_policy_target().ok().map(str::to_owned),
+        own_roles: meta.created_roles().map(str::to_owned).chain(roles.created).collect(),
         request_role: roles.request,
         admin_role: roles.admin,
         statements: script.statements,
@@ -167,7 +209,7 @@ fn record(meta: &Meta, roles: &Roles, login: &Login, supporting: &BTreeSet<Strin
         let (role, login) = (identifier(&roles.request), identifier(&login.name));
         statements.push(format!("GRANT USAGE ON SCHEMA rebase TO {role}, {login}"));
         statements.push(format!(
-            "GRANT SELECT, INSERT, UPDATE, DELETE ON rebase.schema_meta, rebase.branches TO {login}"
+            "GRANT SELECT, INSERT, UPDATE, DELETE ON rebase.schema_meta, rebase.branches, rebase.atlas_schema_revisions TO {login}"
         ));
     } else if roles.created.is_empty() && *supporting == meta.supporting_grants() {
         return statements;
@@ -191,34 +233,19 @@ fn record(meta: &Meta, roles: &Roles, login: &Login, supporting: &BTreeSet<Strin
 
 /// The default admin policies that the tables do not have yet.
 fn admin_policies(tables: &[&Table], existing: &[Policy], admin_role: &str) -> Vec<String> {
-    const MAX_NAME_BYTES: usize = 63;
-    const POLICIES: [(&str, &str, &str); 4] = [
-        ("_default_admin_read", "SELECT", "USING"),
-        ("_default_admin_write_insert", "INSERT", "WITH CHECK"),
-        ("_default_admin_write_update", "UPDATE", "USING"),
-        ("_default_admin_write_delete", "DELETE", "USING"),
-    ];
-
+    let targets = Targets { everybody: PUBLIC.to_owned(), admins: admin_role.to_owned() };
     let mut statements = Vec::new();
     for table in tables.iter().filter(|table| !table.is_view) {
-        for (suffix, command, clause) in POLICIES {
-            if facts::policies_of(existing, table.oid)
-                .iter()
-                .any(|policy| policy.name.ends_with(suffix))
-            {
-                continue;
-            }
-            let stem = &table.name[..table.name.floor_char_boundary(MAX_NAME_BYTES - suffix.len())];
-            let commented = format!(
-                include_str!("../../policies/default_admin.sql"),
-                name = identifier(&format!("{stem}{suffix}")),
-                table = table.sql_name(),
-                command = command,
-                admin_role = identifier(admin_role),
-                clause = clause,
+        let (name, present) = (table.table_name(), facts::policies_of(existing, table.oid));
+        for policy in built_in::for_admins(&name) {
+            // A table that was renamed has them under its old name.
+            let suffix = &policy.name[policy.name.rfind("_default_admin_").unwrap_or(0)..];
+            statements.extend(
+                present
+                    .iter()
+                    .all(|other| !other.name.ends_with(suffix))
+                    .then(|| policy.create(&name, &targets)),
             );
-            statements
-                .push(commented[commented.find("CREATE").unwrap_or(0)..].trim_end().to_owned());
         }
     }
     statements

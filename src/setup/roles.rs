@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use crate::catalog::identifier;
 use crate::db::Owner;
 use crate::error::{Code, Result, quoted};
-use crate::introspect::Exposure;
+use crate::introspect::Served;
 use crate::introspect::roles::{DEFAULT_ROLE, Meta, Role, admin_twin, existing, refuse_bypass};
+use crate::model::identifier;
 use crate::value::array_literal;
 
 /// What admin policies are written `TO`. It holds no privileges.
@@ -26,8 +26,10 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub async fn read(owner: &Owner<'_>, exposure: &Exposure) -> Result<Self> {
-        let schemas = array_literal(&exposure.schemas);
+    pub async fn read(owner: &Owner<'_>, served: Served<'_>) -> Result<Self> {
+        // The schemas of collection files are made when those are pushed.
+        let schemas =
+            array_literal(served.exposure.schemas.iter().filter(|_| served.model.is_none()));
         let login: Self =
             owner.json(include_str!("../../sql/setup/login.sql"), &[&schemas]).await?;
         match login.missing_schemas.first() {
@@ -56,12 +58,12 @@ impl Roles {
     pub async fn choose(
         owner: &Owner<'_>,
         login: &Login,
-        exposure: &Exposure,
+        served: Served<'_>,
         meta: Option<&Meta>,
     ) -> Result<Self> {
         let recorded = meta.map(|meta| meta.request_role().unwrap_or(DEFAULT_ROLE));
         let mut roles = Self::default();
-        roles.request = match exposure.request_role.as_deref().or(recorded) {
+        roles.request = match served.request_role().or(recorded) {
             Some(name) => name.to_owned(),
             None if is_default_free(owner).await? => DEFAULT_ROLE.to_owned(),
             None => {

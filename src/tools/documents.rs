@@ -5,6 +5,7 @@ use super::{Effect, Handler, Reply, Tool};
 use crate::engine::{Session, Written};
 use crate::error::{Code, Result};
 use crate::plan::Key;
+use crate::plan::write::Removal;
 
 const COLLECTION: Argument = required("collection", Kind::Text, "A name from list_collections.");
 const ID: Argument = required("id", Kind::Text, "The key. Join a composite key's parts with :::");
@@ -24,7 +25,8 @@ const AND: Argument = optional(
 );
 const NOT: Argument = optional("not", Kind::ListOf("object"), "Filters that must not all match.");
 const LOGICAL: Argument = optional("logical", Kind::Unlisted, "");
-const DELETED: Argument = optional("deleted", Kind::Unlisted, "");
+const DELETED: Argument =
+    optional("deleted", Kind::OneOf(&["include", "only"]), "Rows in the trash, if there is one.");
 const SEARCH: Argument =
     optional("searchString", Kind::Text, "Words that must each occur in some text field.");
 const FIELDS: Argument =
@@ -82,8 +84,13 @@ pub(super) static TOOLS: [Tool; 8] = [
                 Kind::OneOf(&["exact", "none"]),
                 "\"none\" skips meta.total, and is faster.",
             ),
-            LOGICAL,
             DELETED,
+            optional("vector_search", Kind::Text, "A vector field: nearest to `vector` first."),
+            optional("vector", Kind::ListOf("number"), "See vector_search."),
+            optional("vector_distance", Kind::Unlisted, ""),
+            optional("vector_threshold", Kind::Unlisted, ""),
+            optional("searchExplain", Kind::Unlisted, ""),
+            LOGICAL,
         ],
         handler: Handler::Rows(|session, arguments| Box::pin(list(session, arguments))),
     },
@@ -114,6 +121,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             ID,
             FIELDS,
             optional("include", Kind::Text, "As in list_documents."),
+            DELETED,
         ],
         handler: Handler::Rows(|session, arguments| Box::pin(get(session, arguments))),
     },
@@ -124,7 +132,11 @@ pub(super) static TOOLS: [Tool; 8] = [
         effect: Effect::Adds,
         arguments: &[
             COLLECTION,
-            required("data", Kind::Object, "The fields. Send long numbers as strings."),
+            required(
+                "data",
+                Kind::Object,
+                "The fields, and the ids of related rows. Send long numbers as strings.",
+            ),
         ],
         handler: Handler::Rows(|session, arguments| Box::pin(create(session, arguments))),
     },
@@ -147,9 +159,9 @@ pub(super) static TOOLS: [Tool; 8] = [
     Tool {
         name: "delete_document",
         title: "Delete a document",
-        description: "Delete one row. This is final. It is refused if other rows would go with it or lose their link.",
+        description: "Delete one row. This is final, unless its collection has a softDeleteField. It is refused if other rows would go with it or lose their link.",
         effect: Effect::Destroys,
-        arguments: &[COLLECTION, ID],
+        arguments: &[COLLECTION, ID, optional("hard", Kind::Unlisted, "")],
         handler: Handler::Rows(|session, arguments| Box::pin(delete(session, arguments))),
     },
 ];
@@ -186,8 +198,14 @@ async fn update(session: &Session, mut arguments: Arguments) -> Result<Reply> {
 
 async fn delete(session: &Session, mut arguments: Arguments) -> Result<Reply> {
     let (collection, id) = (arguments.text("collection")?, arguments.value("id"));
-    session.delete(&collection, &id).await?;
-    Ok(Reply::Message(format!("Deleted document {} from {collection}", Key(&id))))
+    let removal = if arguments.flag("hard")? { Removal::ForGood } else { Removal::Usual };
+    let is_kept = session.remove(&collection, &id, removal).await?;
+    let way_back = if is_kept {
+        ". It is in the trash: an update that makes its softDeleteField null restores it."
+    } else {
+        ""
+    };
+    Ok(Reply::Message(format!("Deleted document {} from {collection}{way_back}", Key(&id))))
 }
 
 fn stored(collection: &str, written: Written) -> Reply {

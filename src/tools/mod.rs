@@ -5,6 +5,8 @@ mod arguments;
 mod branches;
 mod documents;
 mod gate;
+mod resources;
+mod schema;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -16,6 +18,7 @@ pub use gate::Gate;
 use crate::branches::{BranchName, Branches};
 use crate::engine::Session;
 use crate::error::{Code, Result, excerpt, suggest};
+use crate::manage::Workbench;
 use arguments::{Argument, Arguments};
 
 pub(crate) struct Tool {
@@ -32,6 +35,8 @@ enum Handler {
     Rows(for<'a> fn(&'a Session, Arguments) -> BoxFuture<'a, Result<Reply>>),
     /// Works as the database's login, and so is only for the service identity.
     Branches(for<'a> fn(&'a Branches, Arguments) -> BoxFuture<'a, Result<Reply>>),
+    /// The same, with the project's files.
+    Project(for<'a> fn(&'a Workbench, Arguments) -> BoxFuture<'a, Result<Reply>>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +57,8 @@ pub enum Group {
     Documents,
     /// Copies of the database; for the service identity only.
     Branches,
+    /// The schema and the files that follow from it; for the service identity only.
+    Schema,
 }
 
 impl Group {
@@ -59,6 +66,7 @@ impl Group {
         match self {
             Self::Documents => &documents::TOOLS,
             Self::Branches => &branches::TOOLS,
+            Self::Schema => &schema::TOOLS,
         }
     }
 }
@@ -66,7 +74,7 @@ impl Group {
 /// What a tool answers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reply {
-    /// JSON from the database, which a model must not take for instructions.
+    /// JSON or a report from the database or the project, which a model must not take for instructions.
     Data(String),
     /// A sentence of our own.
     Message(String),
@@ -96,8 +104,12 @@ impl Toolbox {
         let tools = all
             .filter(|group| groups.is_empty() || groups.contains(group))
             .flat_map(|group| group.tools())
-            .filter(|tool| {
-                matches!(tool.handler, Handler::Rows(_)) || session.caller().is_service()
+            .filter(|tool| match tool.handler {
+                Handler::Rows(_) => true,
+                Handler::Branches(_) => session.caller().is_service(),
+                Handler::Project(_) => {
+                    session.caller().is_service() && session.engine().files().is_some()
+                }
             })
             .collect();
         let branches = Branches { main: session.engine().clone(), switch: None };
@@ -127,6 +139,18 @@ impl Toolbox {
         match tool.handler {
             Handler::Rows(handle) => handle(&*self.session_on_active_branch()?, arguments).await,
             Handler::Branches(handle) => handle(&self.branches, arguments).await,
+            Handler::Project(handle) => {
+                handle(&Workbench::on(self.session_on_active_branch()?.engine().clone()), arguments)
+                    .await
+            }
+        }
+    }
+
+    /// Brings the embedded database of a project with collection files up to them, ahead of any call.
+    pub(crate) fn start(&self) {
+        if let Ok(session) = self.session_on_active_branch() {
+            // A failure is met again, and reported, by the first call.
+            tokio::spawn(async move { session.engine().start().await.ok() });
         }
     }
 

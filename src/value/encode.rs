@@ -49,6 +49,10 @@ impl Scalar {
     pub fn encode(&self, value: &Value) -> Result<String, Misfit> {
         let text = match value {
             _ if self.is_json() => return Ok(value.to_string()),
+            Value::Array(items) if *self == Self::Vector => {
+                let numbers = items.iter().map(|item| Self::Float.encode(item));
+                return Ok(format!("[{}]", numbers.collect::<Result<Vec<_>, _>>()?.join(",")));
+            }
             Value::String(text) if text.contains('\0') => {
                 return Err("cannot hold a NUL character.".to_owned());
             }
@@ -86,6 +90,10 @@ impl Scalar {
             Self::Date | Self::Timestamp | Self::TimestampTz => {
                 time::normalise(text, self).map_err(|what| expected(what, value))
             }
+            Self::TimeOfDay => {
+                time::of_day(text).ok_or_else(|| expected("a time, such as 09:30:00", value))
+            }
+            Self::Vector => Err(expected("an array of numbers", value)),
             Self::Bytes => match BASE64_STANDARD.decode(text) {
                 Ok(bytes) if value.is_string() => Ok(format!("\\x{}", hex::encode(bytes))),
                 _ => Err(expected("base64 text", value)),

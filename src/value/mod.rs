@@ -15,6 +15,7 @@ use std::sync::Arc;
 use postgres_types::Type;
 
 pub(crate) use encode::array_literal;
+pub(crate) use time::instant;
 
 /// A column's type, as far as JSON is concerned. Domains count as their base type.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,6 +38,10 @@ pub(crate) enum Scalar {
     Date,
     Timestamp,
     TimestampTz,
+    /// A declared `time`, which reads as that time on 1970-01-01, in UTC.
+    TimeOfDay,
+    /// A declared `vector`, which reads as an array of numbers.
+    Vector,
     /// `jsonb`.
     Json,
     /// `json`, which keeps the text as written and has no operators.

@@ -51,6 +51,8 @@ fn write_scalar(out: &mut Vec<u8>, scalar: &Scalar, mut bytes: &[u8]) -> Result 
         Scalar::Float => write_float(out, bytes.try_get_f64()?)?,
         Scalar::Decimal => write_decimal(out, bytes)?,
         Scalar::Text | Scalar::Enum(_) | Scalar::Other => write_text(out, bytes)?,
+        // These are selected as other types.
+        Scalar::TimeOfDay | Scalar::Vector => return Err(Unexpected),
         Scalar::Json | Scalar::JsonText => json_text::write_compact(out, json_of(scalar, bytes)?),
         Scalar::Bytes => in_quotes(out, |out| out.extend(BASE64_STANDARD.encode(bytes).bytes())),
         Scalar::Uuid => {

@@ -107,6 +107,18 @@ pub(super) fn normalise(text: &str, scalar: &Scalar) -> Result<String, &'static 
     }
 }
 
+/// The moment that an ISO 8601 date or time names. With no offset, it is in UTC.
+pub(crate) fn instant(text: &str) -> Option<jiff::Timestamp> {
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    text.parse().ok().or_else(in_utc)
+}
+
+/// A time by itself, or the time in UTC of a moment.
+pub(super) fn of_day(text: &str) -> Option<String> {
+    let of_moment = instant(text).map(|moment| jiff::tz::Offset::UTC.to_datetime(moment).time());
+    Some(of_moment.or_else(|| text.parse().ok())?.to_string())
+}
+
 fn is_digits_and(text: &str, separators: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_digit())
         && text.chars().all(|c| c.is_ascii_digit() || separators.contains(c))

@@ -1,0 +1,136 @@
+//! A write that also sets relations: the row, and then its links, in one transaction.
+
+use serde_json::Value;
+
+use super::Session;
+use crate::catalog::{Catalog, Collection};
+use crate::db::Transaction;
+use crate::error::{Code, Result};
+use crate::limits;
+use crate::plan::Statement;
+use crate::plan::links::{Links, too_many};
+use crate::plan::write::Write;
+use crate::value::render;
+use crate::value::wire::{Row, Unexpected};
+
+struct Linker<'a> {
+    transaction: Transaction<'a>,
+    catalog: &'a Catalog,
+}
+
+impl Session {
+    /// Returns what the write's own statement did.
+    pub(super) async fn run_with_links(
+        &self,
+        catalog: &Catalog,
+        write: &Write<'_>,
+    ) -> Result<(u64, Option<Row>)> {
+        self.refuse_if_read_only(&write.statement)?;
+        let transaction = self.engine.0.pipeline.begin(&self.identity, &catalog.role).await?;
+        let mut linker = Linker { transaction, catalog };
+        match linker.write(write).await {
+            Ok(written) => linker.commit(write).await.map(|()| written),
+            Err(error) => {
+                linker.transaction.roll_back().await;
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Linker<'_> {
+    async fn write(&mut self, write: &Write<'_>) -> Result<(u64, Option<Row>)> {
+        let (count, mut rows) = self.run(write.collection, &write.statement).await?;
+        let Some(row) = rows.pop() else { return Ok((count, None)) };
+        for links in &write.links {
+            let position =
+                write.shape.fields.iter().position(|field| std::ptr::eq(*field, links.source));
+            let own = render::to_value(
+                position.and_then(|position| row.cells().nth(position)).ok_or(Unexpected)?,
+            )?;
+            if !own.is_null() {
+                self.replace(links, &own).await?;
+            } else if !links.wanted.is_empty() {
+                return Err(Code::RelationSourceKeyEmpty.because(format!(
+                    "{:?} is null, so nothing can point at it through {:?}. Give it a value.",
+                    links.source.name, links.relation.name
+                )));
+            }
+        }
+        Ok((count, Some(row)))
+    }
+
+    async fn replace(&mut self, links: &Links<'_>, own: &Value) -> Result<()> {
+        let place = |row: &Row| {
+            Ok::<_, Unexpected>(usize::try_from(row.cell_from_end(0)?.count()?).unwrap_or(0))
+        };
+        let (_, visible) = self.run(links.holder(), &links.visible_targets()?).await?;
+        let visible = visible.iter().map(place).collect::<Result<Vec<_>, _>>()?;
+        if let Some((_, wanted)) =
+            (1..).zip(&links.wanted).find(|(place, _)| !visible.contains(place))
+        {
+            return Err(links.missing(wanted));
+        }
+
+        let (mut kept, mut unwanted) = (vec![None; links.wanted.len()], Vec::new());
+        for row in self.run(links.holder(), &links.present(own)?).await?.1 {
+            let key = std::iter::zip(links.holder().key_fields(), row.cells());
+            let key = key.map(|(field, cell)| Ok((field.name.clone(), render::to_value(cell)?)));
+            let key = Value::Object(key.collect::<Result<_, Unexpected>>()?);
+            match place(&row)?.checked_sub(1) {
+                Some(index) => kept[index] = Some(key),
+                None => unwanted.push(key),
+            }
+        }
+        if unwanted.len() > limits::LINKS {
+            return Err(too_many(links.relation));
+        }
+        // Unlinking comes first, as a unique index may allow only one link.
+        for link in &unwanted {
+            self.change(links, &links.unlink(link)?).await?;
+        }
+        for (wanted, link) in std::iter::zip(&links.wanted, kept) {
+            let change = link.map_or_else(
+                || links.link(own, wanted).map(Some),
+                |link| links.edit(&link, wanted),
+            )?;
+            if let Some(change) = change {
+                self.change(links, &change).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn change(&mut self, links: &Links<'_>, change: &Write<'_>) -> Result<()> {
+        match self.run(change.collection, &change.statement).await {
+            Ok((1.., _)) => Ok(()),
+            Err(error) if error.code != Code::WriteDenied => Err(error),
+            _ => Err(Code::WriteDenied.because(format!(
+                "This caller may not make one of these changes to {:?}. Nothing changed.",
+                links.relation.name
+            ))),
+        }
+    }
+
+    async fn run(
+        &mut self,
+        collection: &Collection,
+        statement: &Statement,
+    ) -> Result<(u64, Vec<Row>)> {
+        let mut rows = Vec::new();
+        let ran = self.transaction.run(statement, &mut |row| rows.push(row)).await;
+        Ok((
+            ran.map_err(|failure| {
+                super::refusal::of(failure, &self.catalog.role, collection, statement)
+            })?,
+            rows,
+        ))
+    }
+
+    async fn commit(self, write: &Write<'_>) -> Result<()> {
+        let committed = self.transaction.commit().await;
+        committed.map_err(|failure| {
+            super::refusal::of(failure, &self.catalog.role, write.collection, &write.statement)
+        })
+    }
+}

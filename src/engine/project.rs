@@ -1,0 +1,63 @@
+//! The engine's part in a project: its files, and keeping the embedded database up to them.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::error::{Code, Result};
+use crate::introspect::{Served, roles};
+use crate::loader::{Definitions, ProjectFiles};
+use crate::model::Model;
+use crate::schema::Schema;
+use crate::setup::SetupOptions;
+
+impl Engine {
+    pub(crate) fn files(&self) -> Option<&Arc<ProjectFiles>> {
+        self.0.files.as_ref()
+    }
+
+    /// What the project's files say now.
+    pub(crate) async fn definitions(&self) -> Result<Option<Arc<Definitions>>> {
+        let Some(files) = self.0.files.clone() else { return Ok(None) };
+        let loading = tokio::task::spawn_blocking(move || files.current());
+        loading.await.map_err(|cause| Code::InvalidProject.because(cause.to_string()))?.map(Some)
+    }
+
+    pub(crate) fn schema<'a>(&'a self, model: Option<&'a Model>) -> Schema<'a> {
+        let overrides = self.files().map(|files| files.overrides().clone()).unwrap_or_default();
+        Schema {
+            control: &self.0.control,
+            served: Served { exposure: &self.0.exposure, model },
+            grants: overrides.grants,
+            lock_timeout: overrides.lock_timeout,
+        }
+    }
+
+    /// Gives the embedded database the files' additive changes, once.
+    pub(crate) async fn start(&self) -> Result<()> {
+        let starting = async || {
+            let definitions = self.definitions().await?;
+            let model = definitions.as_ref().and_then(|definitions| definitions.model.as_ref());
+            if let Some(model) = model.filter(|_| self.source().is_embedded()) {
+                self.schema(Some(model)).catch_up(model).await?.into_iter().for_each(crate::notice);
+            }
+            Ok(())
+        };
+        self.0.started.get_or_try_init(|| Box::pin(starting())).await.copied()
+    }
+
+    /// Fails if the database is not set up, unless it is the embedded one, which is ours to prepare.
+    pub(crate) async fn require_setup(&self) -> Result<()> {
+        let checking = self.0.control.inspect(|owner| {
+            let exposure = self.0.exposure.clone();
+            Box::pin(async move {
+                roles::request_role(owner, Served { exposure: &exposure, model: None }, false).await
+            })
+        });
+        match checking.await {
+            Err(error) if error.code == Code::NotSetUp && self.source().is_embedded() => {
+                self.set_up(SetupOptions::default()).await.map(drop)
+            }
+            checked => checked.map(drop),
+        }
+    }
+}

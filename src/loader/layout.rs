@@ -1,0 +1,97 @@
+//! Where a project keeps things, as its `rebase.json` says.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::{Failure, Stamps};
+use crate::model::{Fault, Node, Overlay, Warnings};
+
+pub(crate) const MANIFEST: &str = "rebase.json";
+pub(crate) const BLANK_MANIFEST: &str = include_str!("../../templates/common/rebase.json");
+
+#[derive(Debug, Clone)]
+pub(crate) struct Layout {
+    pub root: PathBuf,
+    /// The directory of collection files, or one file. It need not exist.
+    pub collections: PathBuf,
+    pub resources: PathBuf,
+    pub drizzle_schema: PathBuf,
+    pub migrations: PathBuf,
+    pub sdk: PathBuf,
+    /// Without a `rebase.json`, directories of these names are some other program's.
+    pub has_manifest: bool,
+}
+
+impl Layout {
+    pub(super) fn read(
+        directory: &Path,
+        stamps: &mut Stamps,
+        warnings: &Warnings,
+    ) -> Result<(Self, Overlay), Failure> {
+        let mut exists = |path: &PathBuf| {
+            stamps.note(path);
+            path.exists()
+        };
+        let candidates = [directory.join(MANIFEST), directory.join("app").join(MANIFEST)];
+        let found = candidates.iter().find(|path| exists(path));
+        let file = found.unwrap_or(&candidates[0]);
+        let root = file.parent().unwrap_or(directory);
+
+        let failure = |line, message| Failure { file: file.clone(), line, message };
+        let text =
+            crate::text_file::read(file).map_err(|error| failure(None, format!("{error:#}")))?;
+        let manifest = match text.filter(|text| !text.trim().is_empty()) {
+            Some(text) => crate::json::parse_strictly(&text).map_err(|error| {
+                failure(Some(error.line()), format!("This is not valid JSON: {error}"))
+            })?,
+            None => Value::Object(serde_json::Map::new()),
+        };
+        let manifest = Node::root(file, &manifest, warnings);
+        let (config, schema) = backend_paths(&manifest)?;
+
+        let config = root.join(config.unwrap_or("config"));
+        let places = [
+            config.join("collections"),
+            root.join("app/config/collections"),
+            root.join("collections"),
+        ];
+        let collections = places.iter().find(|path| exists(path)).unwrap_or(&places[0]).clone();
+        let backends = [root.join("backend"), root.join("app/backend")];
+        let backend = backends.iter().find(|path| path.is_dir()).unwrap_or(&backends[0]);
+        let layout = Self {
+            root: root.to_owned(),
+            resources: collections.with_file_name("resources.ts"),
+            collections,
+            drizzle_schema: schema
+                .map_or(backend.join("src/schema.generated.ts"), |path| root.join(path)),
+            migrations: backend.join("drizzle/migrations"),
+            sdk: root.join("generated/sdk"),
+            has_manifest: found.is_some(),
+        };
+        Ok((layout, Overlay::read(&manifest.get("overlay"))?))
+    }
+
+    /// A path as a person in the project's directory would type it.
+    pub fn shown<'a>(&self, path: &'a Path) -> std::path::Display<'a> {
+        path.strip_prefix(&self.root).unwrap_or(path).display()
+    }
+}
+
+/// The backend app's `config` and `schema`.
+fn backend_paths<'a>(manifest: &Node<'a>) -> Result<(Option<&'a str>, Option<&'a str>), Fault> {
+    manifest.expect_keys(&["$schema", "rebase", "apps", "telemetry", "overlay", "storage"])?;
+    let storage = manifest.get("storage");
+    if storage.is_given() {
+        return Err(storage.fault("does not belong here. Declare buckets in config/resources.ts."));
+    }
+    let mut apps = manifest.get("apps").members()?.into_iter().map(|(_, app)| app);
+    let is_backend = |app: &Node<'_>| app.get("type").value() == "backend";
+    let Some(backend) = apps.find(is_backend) else { return Ok((None, None)) };
+    match apps.find(is_backend) {
+        Some(second) => Err(second.fault("is a second backend. A project has one.")),
+        None => {
+            Ok((backend.get("config").optional_text()?, backend.get("schema").optional_text()?))
+        }
+    }
+}

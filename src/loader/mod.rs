@@ -1,0 +1,258 @@
+//! Reads a project's files: `rebase.json`, and the collection files, which it evaluates as modules.
+
+mod layout;
+mod locate;
+mod modules;
+mod sandbox;
+mod transpile;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use serde_json::Value;
+
+pub(crate) use layout::{BLANK_MANIFEST, Layout, MANIFEST};
+
+use crate::error::{Code, Error, Result};
+use crate::model::{Declaration, Declarations, Fault, Model, Overlay, Overrides, Warnings};
+use sandbox::{Extract, Sandbox};
+
+/// Mostly untouched. The parser recurses once for each operator of a long expression.
+const STACK_BYTES: usize = 512 << 20;
+
+/// A project's files, which are read again whenever one of them has changed.
+#[derive(Debug)]
+pub(crate) struct ProjectFiles {
+    directory: PathBuf,
+    /// In place of the layout's.
+    collections: Option<PathBuf>,
+    overrides: Overrides,
+    last: Mutex<Option<(Stamps, Arc<Definitions>)>>,
+}
+
+/// What the files said at one moment.
+#[derive(Debug)]
+pub(crate) struct Definitions {
+    pub layout: Layout,
+    pub overlay: Overlay,
+    /// Absent if there are no collection files, and the database's tables are served as they are.
+    pub model: Option<Model>,
+    pub warnings: Vec<String>,
+    declarations: Declarations,
+}
+
+impl ProjectFiles {
+    pub fn new(directory: &Path, overrides: Overrides) -> Self {
+        Self {
+            directory: directory.to_owned(),
+            collections: None,
+            overrides,
+            last: Mutex::default(),
+        }
+    }
+
+    /// The same project, with its collections in this directory or file.
+    pub fn with_collections(&self, path: PathBuf) -> Self {
+        Self { collections: Some(path), ..Self::new(&self.directory, self.overrides.clone()) }
+    }
+
+    pub fn overrides(&self) -> &Overrides {
+        &self.overrides
+    }
+
+    /// It is the same `Arc` as before unless a file has changed.
+    pub fn current(&self) -> Result<Arc<Definitions>> {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, known)) = last.as_ref().filter(|(stamps, _)| stamps.are_current()) {
+            return Ok(Arc::clone(known));
+        }
+        let mut stamps = Stamps::default();
+        let loaded = self
+            .load(&mut stamps)
+            .map(Arc::new)
+            .map_err(|failure| failure.into_error(&self.directory));
+        // What would mend a failure, such as a missing import, may be no file that was read.
+        *last = loaded.clone().ok().map(|definitions| (stamps, definitions));
+        loaded
+    }
+
+    /// Whether [`Self::current`] would return these. It does not wait for a load that is under way.
+    pub fn still_say(&self, definitions: &Arc<Definitions>) -> bool {
+        let is_same = |(stamps, known): &(Stamps, Arc<Definitions>)| {
+            Arc::ptr_eq(known, definitions) && stamps.are_current()
+        };
+        self.last.try_lock().is_ok_and(|last| last.as_ref().is_some_and(is_same))
+    }
+
+    /// The layout alone, which is known even while a collection file is broken.
+    pub fn layout(&self) -> Result<Layout> {
+        let read = Layout::read(&self.directory, &mut Stamps::default(), &Warnings::default());
+        Ok(read.map_err(|failure| failure.into_error(&self.directory))?.0)
+    }
+
+    fn load(&self, stamps: &mut Stamps) -> Result<Definitions, Failure> {
+        let warnings = Warnings::new(self.overrides.is_strict);
+        let (mut layout, overlay) = Layout::read(&self.directory, stamps, &warnings)?;
+        layout.collections = self.collections.clone().unwrap_or(layout.collections);
+        let is_declared =
+            self.collections.is_some() || layout.has_manifest && layout.collections.exists();
+        let mut declarations =
+            Declarations { overrides: self.overrides.clone(), ..Declarations::default() };
+        if is_declared {
+            on_large_stack(&layout.collections, || evaluate(&layout, stamps, &mut declarations))?;
+        }
+        let model = is_declared.then(|| Model::build(&declarations, &warnings)).transpose()?;
+        let shown = |fault: Fault| format!("{}: {fault}", layout.shown(&fault.file));
+        let warnings = warnings.into_faults().into_iter().map(shown).collect();
+        Ok(Definitions { layout, overlay, model, warnings, declarations })
+    }
+}
+
+impl Definitions {
+    pub fn require_model(&self) -> Result<&Model> {
+        self.model.as_ref().ok_or_else(|| {
+            Code::InvalidProject.because(format!(
+                "This project has no {MANIFEST} with collection files in {}. Make them with `rebase init`, \
+                 or from the database with `rebase schema introspect`.",
+                self.layout.shown(&self.layout.collections)
+            ))
+        })
+    }
+
+    /// The model as it would be with this definition of one collection, which may be new.
+    pub fn model_with(&self, slug: &str, value: Value) -> Result<Model> {
+        let mut declarations = self.declarations.clone();
+        let proposed = Declaration { file: PathBuf::from("collection"), value };
+        match declarations.collections.iter_mut().find(|known| known.value["slug"] == slug) {
+            Some(known) => *known = proposed,
+            None => declarations.collections.push(proposed),
+        }
+        Model::build(&declarations, &Warnings::default()).map_err(|fault| {
+            Code::InvalidProject.because(format!("{}: {fault}", self.layout.shown(&fault.file)))
+        })
+    }
+}
+
+fn on_large_stack(
+    path: &Path,
+    work: impl FnOnce() -> Result<(), Failure> + Send,
+) -> Result<(), Failure> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let outcome = thread.map_err(|cause| Failure::of(path, cause))?.join();
+        outcome.map_err(|_| Failure::of(path, "The loader failed"))?
+    })
+}
+
+fn evaluate(layout: &Layout, stamps: &mut Stamps, into: &mut Declarations) -> Result<(), Failure> {
+    let (mut files, index) = scan(&layout.collections, stamps)?;
+    let sandbox = Sandbox::new().map_err(|cause| Failure::of(&layout.collections, cause))?;
+    let declaration = |file: &Path, extract| {
+        Ok::<_, Failure>(Declaration {
+            file: file.to_owned(),
+            value: sandbox.evaluate(file, extract)?,
+        })
+    };
+    into.defaults =
+        index.as_deref().map(|file| declaration(file, Extract::DefaultRulesOf)).transpose()?;
+    stamps.note(&layout.resources);
+    if layout.resources.is_file() {
+        into.database = Some(declaration(&layout.resources, Extract::DatabaseOf)?);
+    }
+    let is_single_module = files.is_empty();
+    if is_single_module {
+        files.extend(index.filter(|index| !transpile::is_json(index)));
+    }
+    for file in files {
+        match sandbox.evaluate(&file, Extract::CollectionsOf)? {
+            Value::Array(found) if !found.is_empty() || is_single_module => {
+                into.collections.extend(
+                    found.into_iter().map(|value| Declaration { file: file.clone(), value }),
+                );
+            }
+            _ => {
+                return Err(Failure::of(
+                    &file,
+                    "It exports no collection. Add `export default defineCollection({...})`, or move it out of this directory",
+                ));
+            }
+        }
+    }
+    stamps.0.append(&mut sandbox.into_stamps().0);
+    Ok(())
+}
+
+/// The collection files in order, and the index.
+fn scan(path: &Path, stamps: &mut Stamps) -> Result<(Vec<PathBuf>, Option<PathBuf>), Failure> {
+    stamps.note(path);
+    let path = path.canonicalize().map_err(|cause| Failure::of(path, cause))?;
+    if path.is_file() {
+        return Ok((Vec::new(), Some(path)));
+    }
+    let entries = path.read_dir().map_err(|cause| Failure::of(&path, cause))?;
+    let name =
+        |file: &PathBuf| file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_source = |file: &PathBuf| {
+        let name = name(file);
+        (transpile::is_json(file) || transpile::source_type(file).is_some())
+            && !name.starts_with('.')
+            && ![".d.ts", ".test.", ".spec."].iter().any(|part| name.contains(part))
+            && !["package.json", "tsconfig.json"].contains(&name.as_str())
+            && !file.is_dir()
+    };
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_source).collect();
+    files.sort();
+    let (indexes, files): (Vec<_>, _) =
+        files.into_iter().partition(|file| name(file).starts_with("index."));
+    Ok((files, indexes.into_iter().next_back()))
+}
+
+/// The size and time of each file that was read or looked for.
+#[derive(Debug, Default)]
+struct Stamps(BTreeMap<PathBuf, Option<(u64, SystemTime)>>);
+
+impl Stamps {
+    /// Returns the file's size.
+    fn note(&mut self, path: &Path) -> u64 {
+        self.0.entry(path.to_owned()).or_insert_with(|| Self::of(path)).map_or(0, |(size, _)| size)
+    }
+
+    fn are_current(&self) -> bool {
+        self.0.iter().all(|(path, stamp)| Self::of(path) == *stamp)
+    }
+
+    fn of(path: &Path) -> Option<(u64, SystemTime)> {
+        let metadata = path.metadata().ok()?;
+        Some((metadata.len(), metadata.modified().ok()?))
+    }
+}
+
+/// Why the files cannot be used.
+struct Failure {
+    file: PathBuf,
+    line: Option<usize>,
+    message: String,
+}
+
+impl Failure {
+    fn of(file: &Path, cause: impl std::fmt::Display) -> Self {
+        Self { file: file.to_owned(), line: None, message: cause.to_string() }
+    }
+
+    fn into_error(self, directory: &Path) -> Error {
+        let file = self.file.strip_prefix(directory).unwrap_or(&self.file).display();
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let stop = if self.message.ends_with(['.', '?']) { "" } else { "." };
+        Code::InvalidProject.because(format!("{file}{line}: {}{stop}", self.message))
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        let source = crate::text_file::read(&fault.file).ok().flatten().unwrap_or_default();
+        let line = locate::line_of(&fault.file, &source, &fault.keys);
+        Self { line, ..Self::of(&fault.file, &fault) }
+    }
+}

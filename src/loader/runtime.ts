@@ -1,0 +1,144 @@
+// What collection files import from `@rebasepro/*`, and how their exports become JSON.
+
+type Plain = Record<string, unknown>;
+type Expression = { kind: string } & Plain;
+
+const node =
+  <Parts extends unknown[]>(kind: string, fields: (...parts: Parts) => Plain) =>
+  (...parts: Parts): Expression => ({ kind, ...fields(...parts) });
+const leaf = (kind: string) => node(kind, () => ({}));
+
+export const defineCollection = <Collection>(collection: Collection): Collection => collection;
+
+// A policy's name is a hash of these objects, so the order of their keys matters.
+export const policy = {
+  true: leaf("true"),
+  false: leaf("false"),
+  and: node("and", (...operands: Expression[]) => ({ operands })),
+  or: node("or", (...operands: Expression[]) => ({ operands })),
+  not: node("not", (operand: Expression) => ({ operand })),
+  compare: node("compare", (left: Expression, op: string, right: Expression) => ({
+    op,
+    left,
+    right,
+  })),
+  rolesOverlap: node("rolesOverlap", (roles: string[]) => ({ roles })),
+  rolesContain: node("rolesContain", (roles: string[]) => ({ roles })),
+  authenticated: leaf("authenticated"),
+  registered: leaf("registered"),
+  serverContext: leaf("serverContext"),
+  existsIn: node("existsIn", (join: { collection: string; where: Expression }) => ({
+    collection: join.collection,
+    where: join.where,
+  })),
+  raw: node("raw", (sql: string) => ({ sql })),
+  field: node("field", (name: string) => ({ name })),
+  outerField: node("outerField", (name: string) => ({ name })),
+  literal: node("literal", (value: string | number | boolean | null) => ({ value })),
+  authUid: leaf("authUid"),
+  authRoles: leaf("authRoles"),
+  authClaim: node("authClaim", (name: string) => ({ name })),
+};
+
+let defaultDatabase: Plain | undefined;
+
+export function database(key?: string | Plain, options?: Plain): Plain {
+  const declared = (typeof key === "string" ? options : key) ?? {};
+  if (typeof key !== "string" || key === "(default)") defaultDatabase = declared;
+  return declared;
+}
+
+const standIns = new WeakMap<object, string>();
+
+/** An import from a package. Callbacks and the admin panel may hold it, but it has no value. */
+function standIn(origin: string): object {
+  const reason = `comes from ${origin}, which is not loaded: only the project's own files are`;
+  const refuse = (): never => {
+    throw new TypeError(`This value ${reason}. Write the value out, or import it from a file`);
+  };
+  // biome-ignore lint/complexity/useArrowFunction: an arrow could not be constructed or extended.
+  const proxy: object = new Proxy(function () {}, {
+    get: (_, key) => (key === Symbol.toPrimitive || key === Symbol.iterator ? refuse : proxy),
+    apply: () => proxy,
+    construct: () => proxy,
+    ownKeys: refuse,
+    has: refuse,
+  });
+  standIns.set(proxy, reason);
+  return proxy;
+}
+
+export function provide(specifier: string, name: string): unknown {
+  const ours: Plain = { defineCollection, buildCollection: defineCollection, policy, database };
+  const isOurs = specifier.startsWith("@rebasepro/") && Object.hasOwn(ours, name);
+  return isOurs ? ours[name] : standIn(JSON.stringify(specifier));
+}
+
+const MAX_DEPTH = 100;
+
+/** JSON, with a marker wherever that would drop or change a value. */
+function plain(value: unknown, ancestors: object[], slugsAreText: boolean): unknown {
+  if (typeof value === "number" && !Number.isFinite(value)) return { $unusable: `is ${value}` };
+  if (typeof value === "bigint") return value.toString();
+  if (typeof value === "symbol") return { $unusable: "is a symbol" };
+  if (typeof value === "function") return { $unusable: standIns.get(value) ?? "is a function" };
+  if (typeof value !== "object" || value === null) return value;
+  if (value instanceof Date) return { $date: value.toJSON() };
+  if (value instanceof RegExp) return { $regex: value.source, flags: value.flags };
+  if (value instanceof Set || value instanceof Map || value instanceof Promise) {
+    return { $unusable: `is a ${value.constructor.name}` };
+  }
+  if (ancestors.length > MAX_DEPTH || ancestors.includes(value)) {
+    return { $unusable: `contains itself, or is nested more than ${MAX_DEPTH} deep` };
+  }
+
+  ancestors.push(value);
+  const copy = Array.isArray(value)
+    ? value.map((item) => plain(item, ancestors, slugsAreText))
+    : plainMembers(value as Plain, ancestors, slugsAreText);
+  ancestors.pop();
+  return copy;
+}
+
+function plainMembers(source: Plain, ancestors: object[], slugsAreText: boolean): Plain {
+  const isDefinition = typeof source.type === "string" || typeof source.slug === "string";
+  const copy: Plain = Object.create(null);
+  for (const key of Object.keys(source)) {
+    if (isDefinition && (key === "admin" || key === "childCollections")) continue;
+    const value = source[key];
+    if (key === "target" && typeof source.kind === "string" && !slugsAreText) {
+      copy[key] = slugOf(value);
+    } else {
+      copy[key] = typeof value === "string" ? value : plain(value, ancestors, slugsAreText);
+    }
+  }
+  return copy;
+}
+
+function slugOf(target: unknown): unknown {
+  const slug = typeof target === "function" ? (target() as Plain | undefined)?.slug : undefined;
+  return typeof slug === "string"
+    ? slug
+    : { $unusable: "does not lead to a collection. Import that, and write target: () => it" };
+}
+
+const isCollection = (value: unknown) =>
+  typeof value === "object" && value !== null && "slug" in value && "properties" in value;
+
+/** The collections of one file: its default export, a list of them, or else its named exports. */
+export function collectionsOf(exports: Plain, isJson: boolean): string {
+  const list = exports.backendCollections ?? exports.collections;
+  const named = [...new Set(Object.values(exports))].filter(isCollection);
+  const found = "default" in exports ? [...new Set([exports.default, ...named])] : (list ?? named);
+  return JSON.stringify(plain(found, [], isJson));
+}
+
+export function defaultRulesOf(exports: Plain, isJson: boolean): string {
+  const { defaultSecurityRules } = isJson ? (exports.default as Plain) : exports;
+  return JSON.stringify(plain({ defaultSecurityRules }, [], isJson));
+}
+
+export const databaseOf = (): string => JSON.stringify(plain(defaultDatabase ?? {}, [], false));
+
+// Files may log, and standard output is not theirs.
+Object.assign(globalThis, { console: new Proxy({}, { get: () => () => {} }) });

@@ -1,0 +1,123 @@
+//! Brings a database to a model: one diff, applied directly or through migration files.
+
+mod diff;
+pub(crate) mod live;
+mod loss;
+pub(crate) mod migrate;
+pub(crate) mod migrations;
+mod oracle;
+mod plan;
+mod push;
+
+use std::time::Duration;
+
+pub(crate) use diff::Strays;
+pub(crate) use plan::{Change, Kind, Plan, Verdict, bulleted};
+pub(crate) use push::Consent;
+
+use crate::db::{Control, Loose, Owner};
+use crate::error::{Code, Error, Result};
+use crate::introspect::Served;
+use crate::model::Model;
+use crate::model::policy::{PUBLIC, Targets};
+use crate::setup::{self, SetupOptions, SetupReport};
+use live::Live;
+use oracle::{Oracle, Question};
+
+/// One database, and how the project uses it.
+#[derive(Clone, Copy)]
+pub(crate) struct Schema<'a> {
+    pub control: &'a Control,
+    pub served: Served<'a>,
+    pub grants: Option<bool>,
+    /// How long a change may wait for a table. The app's queries queue up behind it meanwhile.
+    pub lock_timeout: Duration,
+}
+
+impl Schema<'_> {
+    /// What would bring the database to `model`, and what set-up has left to do. It changes nothing.
+    ///
+    /// SQL in `model` that the project's own files do not have is never sent to the database.
+    pub async fn inspect(self, model: &Model) -> Result<(Plan, SetupReport)> {
+        let connection = self.begin("READ ONLY").await?;
+        let owner = connection.owner();
+        let setup = setup::prepare(
+            &owner,
+            self.served,
+            SetupOptions { dry_run: true, ..self.setup_options() },
+        )
+        .await?;
+        Ok((self.plan(&owner, model, &setup, Strays::Dropped).await?, setup))
+    }
+
+    /// The transaction ends with the connection, unless it is committed.
+    async fn begin(self, mode: &str) -> Result<Loose> {
+        let connection = self.control.connection().await?;
+        let owner = connection.owner();
+        owner.execute(&format!("BEGIN {mode}")).await?;
+        owner.confine(setup::TURN_TIMEOUT).await?;
+        setup::take_turn(&owner).await?;
+        owner.confine(self.lock_timeout).await?;
+        Ok(connection)
+    }
+
+    fn setup_options(self) -> SetupOptions {
+        SetupOptions { grants: self.grants, ..SetupOptions::default() }
+    }
+
+    async fn plan(
+        self,
+        owner: &Owner<'_>,
+        model: &Model,
+        setup: &SetupReport,
+        strays: Strays,
+    ) -> Result<Plan> {
+        let schemas = Served { model: Some(model), ..self.served }.schemas();
+        let live = Live::read(owner, schemas, &setup.own_roles).await?;
+        let targets = targets(model, setup);
+        let questions = |model| {
+            let oracle = Oracle::default();
+            diff::between(model, &live, &oracle, &targets, strays).map(|_| oracle.into_questions())
+        };
+        let mut asked = questions(model)?;
+        if self.served.model.is_none_or(|own| !std::ptr::eq(own, model)) {
+            let trusted: std::collections::HashSet<_> =
+                self.served.model.map(questions).transpose()?.into_iter().flatten().collect();
+            asked.retain(|question| {
+                matches!(question, Question::Finds(_)) || trusted.contains(question)
+            });
+        }
+        let oracle = owner.on_own_path(Oracle::consult(owner, asked)).await?;
+        diff::between(model, &live, &oracle, &targets, strays)
+    }
+}
+
+fn targets(model: &Model, setup: &SetupReport) -> Targets {
+    let everybody = if model.settings.targets_request_role { &setup.request_role } else { PUBLIC };
+    let admins = setup.admin_policy_target.as_deref().filter(|_| model.settings.has_admin_role);
+    Targets { everybody: everybody.to_owned(), admins: admins.unwrap_or(everybody).to_owned() }
+}
+
+/// Postgres's refusal of a change, which it has rolled back.
+fn failed(what: &str, error: Error) -> Error {
+    let Code::Postgres(state) = &error.code else { return error };
+    let advice = match state.as_str() {
+        "55P03" => {
+            " Another transaction is using the table. Try again, or raise REBASE_LOCK_TIMEOUT_MS."
+        }
+        "0A000" | "58P01" if what.contains("extension vector") => {
+            " Vector properties need pgvector. Install it for this Postgres, or remove them."
+        }
+        "0A000" | "58P01" if what.contains("extension") => " Install it for this Postgres.",
+        "42501" => " Use the login that owns the tables.",
+        "23502" | "23503" | "23505" | "22P02" | "22001" => {
+            " Correct the rows that are in the way first."
+        }
+        _ => "",
+    };
+    Code::SchemaChangeFailed.because(format!(
+        "{what} failed: {} ({}).{advice}",
+        error.message.trim_end_matches('.'),
+        error.code
+    ))
+}
