@@ -50,6 +50,16 @@ pub(crate) async fn run(main: &Engine, url: &str, directory: &Path) -> Result<Pa
     }
 }
 
+/// How to restore what [`run`] saved.
+pub(crate) fn way_back(backup: &Path) -> &'static str {
+    if backup.is_dir() {
+        "To restore it, stop the project's processes and put it in the place of .rebase/postgres."
+    } else {
+        // A dump holds no roles.
+        "To restore it: rebase db setup, and then pg_restore --clean --if-exists --single-transaction --dbname URL FILE"
+    }
+}
+
 async fn dump(program: &Path, url: &str, file: &Path) -> Result<()> {
     let mut command = tokio::process::Command::new(program);
     // On the command line, any user of this machine could read the password.

@@ -18,12 +18,16 @@
 //! # Ok(()) }
 //! ```
 
+use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, anyhow};
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
+use crate::manage::Workbench;
+use crate::project::Project;
+use crate::schema::Consent;
 use crate::{
     Address, Binaries, Caller, Engine, EphemeralServer, Exposure, PoolOptions, Session,
     SetupOptions, Source,
@@ -48,6 +52,21 @@ impl TestDatabase {
         database.engine.set_up(SetupOptions::default()).await?;
         database.migrate(schema).await?;
         Ok(database)
+    }
+
+    /// A database with the collection files of the project in `directory` pushed to it.
+    pub async fn with_project(directory: &Path) -> Result<Self> {
+        Self::empty().await?.for_project(directory).await
+    }
+
+    /// Pushes a project's collection files to this database, and serves it by them from now on.
+    pub async fn for_project(self, directory: &Path) -> Result<Self> {
+        let files = Arc::new(Project::at(directory.canonicalize()?)?.files()?);
+        let source = Source::External(Arc::clone(&self.address));
+        let engine =
+            Engine::of_project(source, Exposure::default(), PoolOptions::default(), Some(files));
+        Workbench::on(engine.clone()).push(Consent::Withheld).await?;
+        Ok(Self { engine, ..self })
     }
 
     /// A database that is empty and not set up, on the server that this process's tests share.

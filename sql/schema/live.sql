@@ -26,7 +26,7 @@ WITH spaces AS (
           AND NOT pg_has_role(oid, c.relowner, 'USAGE')
         UNION ALL SELECT 'public'
       ) AS r(name)
-      WHERE NOT c.relrowsecurity AND (
+      WHERE NOT c.relrowsecurity AND c.relkind <> 'S' AND (
         has_any_column_privilege(r.name, c.oid, 'SELECT, INSERT, UPDATE') OR has_table_privilege(r.name, c.oid, 'DELETE')
       )
       ORDER BY 1
@@ -81,7 +81,7 @@ WITH spaces AS (
         'name', x.relname,
         'method', (SELECT amname FROM pg_am WHERE oid = x.relam),
         'is_unique', i.indisunique,
-        'is_partial', i.indpred IS NOT NULL,
+        'predicate', pg_get_expr(i.indpred, c.oid),
         'key_count', i.indnkeyatts,
         -- An expression has no name.
         'columns', ARRAY(
@@ -127,7 +127,7 @@ WITH spaces AS (
     )
   ) AS entry, n.nspname, c.relname
   FROM pg_class c JOIN spaces n ON n.oid = c.relnamespace
-  WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm') AND (n.nspname = ANY ($1::text[]) OR cardinality($1::text[]) = 0)
+  WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S') AND (n.nspname = ANY ($1::text[]) OR cardinality($1::text[]) = 0)
 )
 SELECT json_build_object(
   'schemas', ARRAY(SELECT nspname FROM spaces),

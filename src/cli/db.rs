@@ -119,7 +119,7 @@ pub(super) async fn run(command: Command) -> Result<()> {
             let directory = output.unwrap_or_else(|| project.directory().join("backups"));
             let path = crate::backup::run(&branches.main, &url, &directory).await?;
             format.print(Report {
-                text: format!("Saved {}", path.display()),
+                text: format!("Saved {}\n{}", path.display(), crate::backup::way_back(&path)),
                 json: json!({ "path": path.to_string_lossy() }),
             })
         }

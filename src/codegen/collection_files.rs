@@ -8,7 +8,7 @@ use super::typescript::{CODE, Variables, literal, string};
 use crate::catalog::{Catalog, Collection, Field, Relation, Step};
 use crate::model::names::snake_case;
 use crate::model::policy::{Operation, PUBLIC, built_in};
-use crate::model::{Model, Purpose, RelationKind, TableName, is_generated_index_name};
+use crate::model::{self, Model, Purpose, RelationKind, TableName};
 use crate::schema::live::{self, Live, Table};
 use crate::value::Scalar;
 
@@ -27,8 +27,13 @@ struct Writer<'a> {
     homes: HashMap<TableName, (String, String)>,
 }
 
-/// `declared` holds the collections that keep the files they have.
-pub(crate) fn describe(catalog: &Catalog, live: &Live, declared: Option<&Model>) -> Files {
+/// A table that `declared` has in a file keeps that file, unless this would write one of its name and `overwrites`.
+pub(crate) fn describe(
+    catalog: &Catalog,
+    live: &Live,
+    declared: Option<&Model>,
+    overwrites: bool,
+) -> Files {
     let (mut files, mut writer) =
         (Files::default(), Writer { catalog, live, homes: HashMap::new() });
     let (mut variables, mut stems) = (
@@ -38,19 +43,27 @@ pub(crate) fn describe(catalog: &Catalog, live: &Live, declared: Option<&Model>)
     let mut wanted = Vec::new();
     for collection in catalog.open_collections() {
         let (name, table) = (collection.table_name(), live.table(&collection.table_name()));
-        if let Some(own) = declared.and_then(|model| model.on_table(&name)) {
+        let mut stem =
+            collection.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        while !stems.insert(stem.to_lowercase()) {
+            stem.push('_');
+        }
+        let is_replaced = |own: &&model::Collection| {
+            overwrites
+                && own.purpose != Purpose::Junction
+                && own.file.ends_with(format!("{stem}.ts"))
+        };
+        if let Some(own) =
+            declared.and_then(|model| model.on_table(&name)).filter(|own| !is_replaced(own))
+        {
             let stem = own.file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            writer.homes.extend(
-                (own.purpose != Purpose::Junction)
-                    .then(|| (name, (variables.name(&own.slug), stem))),
-            );
+            // A relation can lead only to what a file exports by default.
+            let source = crate::text_file::read(&own.file).ok().flatten().unwrap_or_default();
+            if own.purpose != Purpose::Junction && source.contains("export default") {
+                writer.homes.insert(name, (variables.name(&own.slug), stem));
+            }
             files.omissions.push(format!("{} is declared already", collection.name));
         } else if let Some(table) = table.filter(|table| table.is_table && table.key().is_some()) {
-            let mut stem =
-                collection.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-            while !stems.insert(stem.to_lowercase()) {
-                stem.push('_');
-            }
             writer.homes.insert(name, (variables.name(&collection.name), stem));
             wanted.push((collection, table));
         } else {
@@ -161,11 +174,10 @@ impl Writer<'_> {
             "autoValue",
             table.stamps.iter().any(|(_, own)| *own == column.name).then_some("on_update"),
         );
-        let is_unique = table.indexes.iter().any(|index| {
-            index.makes_unique(&column.name)
-                && !is_generated_index_name(&index.name)
-                && !is_sole_key
-        });
+        let is_unique = table
+            .indexes
+            .iter()
+            .any(|index| index.makes_unique(&column.name) && !index.is_ours() && !is_sole_key);
         for (rule, _) in [("required", column.is_not_null && !is_key), ("unique", is_unique)]
             .iter()
             .filter(|(_, holds)| *holds)
@@ -276,7 +288,7 @@ impl Writer<'_> {
                     Some(reference.on_update.as_str()).filter(|action| *action != "no action"),
                 );
                 let is_indexed = table.indexes.iter().any(|index| {
-                    index.method == "btree" && !index.is_partial && index.columns[0] == *own
+                    index.method == "btree" && index.predicate.is_none() && index.columns[0] == *own
                 });
                 set(&mut entry, "index", (!is_indexed).then_some(false));
                 entry
@@ -317,7 +329,7 @@ fn own_index(
             && !index.is_unique
             && index.columns.len() == 1
             && linked.contains(&index.columns[0]);
-    if !is_generated_index_name(&index.name) || index.is_partial || is_implied {
+    if !index.is_ours() || is_implied && index.predicate.is_none() {
         return None;
     }
     let names: Vec<_> = index
@@ -333,6 +345,7 @@ fn own_index(
     };
     let mut entry = json!({ "on": std::iter::zip(&names, &index.options).map(key).collect::<Value>(), "reason": "It was in the database." });
     set(&mut entry, "using", Some(index.method.as_str()).filter(|method| *method != "btree"));
+    set(&mut entry, "where", index.predicate.as_ref().map(|sql| format!("sql`{sql}`")));
     set(&mut entry, "unique", index.is_unique.then_some(true));
     set(&mut entry, "include", Some(&names[index.key_count..]).filter(|rest| !rest.is_empty()));
     Some(entry)

@@ -19,7 +19,12 @@ pub(super) fn string(text: &str) -> String {
 }
 
 pub(super) fn key(name: &str) -> String {
-    if is_identifier(name) { name.to_owned() } else { string(name) }
+    match name {
+        // In any other spelling it would set the object's prototype.
+        "__proto__" => format!("[{}]", string(name)),
+        _ if is_identifier(name) => name.to_owned(),
+        _ => string(name),
+    }
 }
 
 /// `object.name`

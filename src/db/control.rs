@@ -136,27 +136,6 @@ impl Owner<'_> {
         failure.map_or(Ok(()), Err)
     }
 
-    /// Sends queries of one text column together, and undoes each. One that is wrong gives `None`.
-    pub async fn try_each(&self, queries: &[String]) -> Result<Vec<Option<Vec<String>>>> {
-        self.execute("SAVEPOINT attempt").await?;
-        let steps = queries.iter().flat_map(|sql| [sql.as_str(), "ROLLBACK TO attempt"]);
-        let outcomes = join_all(steps.map(|sql| self.0.query_typed(sql, &[]))).await;
-        let read = |outcome: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>| match outcome
-        {
-            Ok(rows) => Ok(rows.iter().map(|row| row.try_get(0).ok()).collect()),
-            // Waiting too long, or a lost connection, says nothing about the query.
-            Err(error)
-                if error
-                    .code()
-                    .is_none_or(|state| ["25P02", "55P03", "57014"].contains(&state.code())) =>
-            {
-                Err(error.into())
-            }
-            Err(_) => Ok(None),
-        };
-        outcomes.into_iter().step_by(2).map(read).collect()
-    }
-
     pub async fn execute(&self, script: &str) -> Result<()> {
         Ok(self.0.batch_execute(script).await?)
     }

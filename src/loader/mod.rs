@@ -101,7 +101,7 @@ impl ProjectFiles {
         let mut declarations =
             Declarations { overrides: self.overrides.clone(), ..Declarations::default() };
         if is_declared {
-            on_large_stack(&layout.collections, || evaluate(&layout, stamps, &mut declarations))?;
+            declarations = evaluate_apart(&layout, declarations, stamps)?;
         }
         let model = is_declared.then(|| Model::build(&declarations, &warnings)).transpose()?;
         let shown = |fault: Fault| format!("{}: {fault}", layout.shown(&fault.file));
@@ -135,15 +135,29 @@ impl Definitions {
     }
 }
 
-fn on_large_stack(
-    path: &Path,
-    work: impl FnOnce() -> Result<(), Failure> + Send,
-) -> Result<(), Failure> {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let outcome = thread.map_err(|cause| Failure::of(path, cause))?.join();
-        outcome.map_err(|_| Failure::of(path, "The loader failed"))?
-    })
+/// On a thread of its own, which is left behind if the parser, which cannot be stopped, hangs.
+fn evaluate_apart(
+    layout: &Layout,
+    mut declarations: Declarations,
+    stamps: &mut Stamps,
+) -> Result<Declarations, Failure> {
+    let ((sender, receiver), own) = (std::sync::mpsc::channel(), layout.clone());
+    let work = move || {
+        let mut stamps = Stamps::default();
+        sender
+            .send(evaluate(&own, &mut stamps, &mut declarations).map(|()| (declarations, stamps)))
+            .ok();
+    };
+    std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(work)
+        .map_err(|cause| Failure::of(&layout.collections, cause))?;
+    let outcome = receiver.recv_timeout(crate::limits::LOAD_TIME * 2);
+    let (declarations, mut read) = outcome.map_err(|_| {
+        Failure::of(&layout.collections, "A file is too intricate to be parsed. Simplify it")
+    })??;
+    stamps.0.append(&mut read.0);
+    Ok(declarations)
 }
 
 fn evaluate(layout: &Layout, stamps: &mut Stamps, into: &mut Declarations) -> Result<(), Failure> {

@@ -76,8 +76,11 @@ export function provide(specifier: string, name: string): unknown {
 
 const MAX_DEPTH = 100;
 
+/** A relation's target is a function in a module, and a slug in JSON. In data, no key is special. */
+type Dialect = "module" | "json" | "data";
+
 /** JSON, with a marker wherever that would drop or change a value. */
-function plain(value: unknown, ancestors: object[], slugsAreText: boolean): unknown {
+function plain(value: unknown, ancestors: object[], dialect: Dialect): unknown {
   if (typeof value === "number" && !Number.isFinite(value)) return { $unusable: `is ${value}` };
   if (typeof value === "bigint") return value.toString();
   if (typeof value === "symbol") return { $unusable: "is a symbol" };
@@ -94,22 +97,24 @@ function plain(value: unknown, ancestors: object[], slugsAreText: boolean): unkn
 
   ancestors.push(value);
   const copy = Array.isArray(value)
-    ? value.map((item) => plain(item, ancestors, slugsAreText))
-    : plainMembers(value as Plain, ancestors, slugsAreText);
+    ? value.map((item) => plain(item, ancestors, dialect))
+    : plainMembers(value as Plain, ancestors, dialect);
   ancestors.pop();
   return copy;
 }
 
-function plainMembers(source: Plain, ancestors: object[], slugsAreText: boolean): Plain {
-  const isDefinition = typeof source.type === "string" || typeof source.slug === "string";
+function plainMembers(source: Plain, ancestors: object[], dialect: Dialect): Plain {
+  const isDefinition =
+    dialect !== "data" && (typeof source.type === "string" || typeof source.slug === "string");
   const copy: Plain = Object.create(null);
   for (const key of Object.keys(source)) {
     if (isDefinition && (key === "admin" || key === "childCollections")) continue;
     const value = source[key];
-    if (key === "target" && typeof source.kind === "string" && !slugsAreText) {
+    if (key === "target" && typeof source.kind === "string" && dialect === "module") {
       copy[key] = slugOf(value);
     } else {
-      copy[key] = typeof value === "string" ? value : plain(value, ancestors, slugsAreText);
+      const inner = key === "defaultValue" ? "data" : dialect;
+      copy[key] = typeof value === "string" ? value : plain(value, ancestors, inner);
     }
   }
   return copy;
@@ -130,15 +135,25 @@ export function collectionsOf(exports: Plain, isJson: boolean): string {
   const list = exports.backendCollections ?? exports.collections;
   const named = [...new Set(Object.values(exports))].filter(isCollection);
   const found = "default" in exports ? [...new Set([exports.default, ...named])] : (list ?? named);
-  return JSON.stringify(plain(found, [], isJson));
+  return JSON.stringify(plain(found, [], isJson ? "json" : "module"));
 }
 
 export function defaultRulesOf(exports: Plain, isJson: boolean): string {
   const { defaultSecurityRules } = isJson ? (exports.default as Plain) : exports;
-  return JSON.stringify(plain({ defaultSecurityRules }, [], isJson));
+  return JSON.stringify(plain({ defaultSecurityRules }, [], isJson ? "json" : "module"));
 }
 
-export const databaseOf = (): string => JSON.stringify(plain(defaultDatabase ?? {}, [], false));
+export const databaseOf = (): string => JSON.stringify(plain(defaultDatabase ?? {}, [], "data"));
 
-// Files may log, and standard output is not theirs.
-Object.assign(globalThis, { console: new Proxy({}, { get: () => () => {} }) });
+const cloned = (value: unknown): unknown => {
+  if (Array.isArray(value)) return value.map(cloned);
+  if (typeof value !== "object" || value?.constructor !== Object) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, member]) => [key, cloned(member)]));
+};
+
+Object.assign(globalThis, {
+  // Files may log, and standard output is not theirs.
+  console: new Proxy({}, { get: () => () => {} }),
+  structuredClone: cloned,
+  URL: standIn("the web platform"),
+});

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use rquickjs::{CatchResultExt, CaughtError, Context, Function, Module, Object, Runtime};
+use rquickjs::{CatchResultExt, CaughtError, Coerced, Context, Function, Module, Object, Runtime};
 use serde_json::Value;
 
 use super::modules::{Modules, RUNTIME};
 use super::transpile::{is_json, original_line};
 use super::{Failure, Stamps};
+use crate::error::excerpt;
 use crate::limits;
 
 pub(super) struct Sandbox {
@@ -75,7 +76,11 @@ impl Sandbox {
             CaughtError::Value(value) if value.is_null() => {
                 ("out of memory".to_owned(), String::new())
             }
-            other => (other.to_string().trim().to_owned(), String::new()),
+            CaughtError::Value(value) => {
+                let thrown = value.get::<Coerced<String>>().map(|text| text.0).unwrap_or_default();
+                (format!("It throws {}", excerpt(&thrown)), String::new())
+            }
+            other @ CaughtError::Error(_) => (other.to_string().trim().to_owned(), String::new()),
         };
         let (file, line) = stack.lines().find_map(place).unwrap_or((entry.to_owned(), None));
         Failure { file, line, message: self.with_hint(message.trim_end_matches('.')) }
@@ -98,6 +103,10 @@ impl Sandbox {
         } else if message.ends_with("is not initialized") {
             format!(
                 "{message}. If the files import each other, use it inside a function, as in target: () => other"
+            )
+        } else if message.starts_with("Could not find export") {
+            format!(
+                "{message}. Check the name. If it is a type, write `import type` or `export type`"
             )
         } else {
             message.to_owned()

@@ -128,17 +128,25 @@ fn from_json(source: &str) -> Result<Transpiled, SyntaxError> {
 
 /// The parser recurses, and has no limit of its own.
 fn refuse_deep_nesting(source: &str) -> Result<(), SyntaxError> {
-    let mut depth = 0_usize;
+    // A `<` may open type arguments or compare, and the parser tries both for each that is open.
+    const MAX_OPEN_ANGLES: usize = 64;
+
+    let (mut depth, mut angles) = (0_usize, 0_usize);
     let too_deep = source.bytes().position(|byte| {
         match byte {
             b'(' | b'[' | b'{' => depth += 1,
-            b')' | b']' | b'}' => depth = depth.saturating_sub(1),
+            b')' | b']' | b'}' => (depth, angles) = (depth.saturating_sub(1), 0),
+            b'<' => angles += 1,
+            b'>' | b'\'' | b'"' => angles = angles.saturating_sub(1),
             _ => {}
         }
-        depth > limits::SOURCE_DEPTH
+        depth > limits::SOURCE_DEPTH || angles > MAX_OPEN_ANGLES
     });
     too_deep.map_or(Ok(()), |offset| {
-        let message = format!("Brackets are nested more than {} deep", limits::SOURCE_DEPTH);
+        let message = format!(
+            "Brackets are nested more than {} deep, or `<` more than {MAX_OPEN_ANGLES}",
+            limits::SOURCE_DEPTH
+        );
         Err(SyntaxError { line: line_at(source, offset), message })
     })
 }

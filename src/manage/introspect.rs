@@ -25,11 +25,21 @@ impl Workbench {
         let files = self.engine.files().ok_or_else(super::no_project)?;
         let layout = files.layout()?;
         // A table that a file of any name declares must not get a second one.
-        let definitions = if options.overwrites || options.output.is_some() {
-            None
-        } else {
-            Some(self.definitions().await?)
+        let definitions = match self.definitions().await {
+            _ if options.output.is_some() => None,
+            Err(_) if options.overwrites => None,
+            loaded => Some(loaded?),
         };
+        let declared = definitions.as_ref().and_then(|known| known.model.as_ref());
+        if declared
+            .iter()
+            .flat_map(|model| model.declared())
+            .any(|own| own.file.file_stem().is_some_and(|stem| stem == "index"))
+        {
+            return Err(Code::InvalidProject.because(
+                "This project has its collections in its index file, which files beside it would replace. Write them elsewhere with --output.",
+            ));
+        }
         let schemas = if options.schemas.is_empty() {
             self.engine.exposure().schemas.clone()
         } else {
@@ -44,11 +54,7 @@ impl Workbench {
             })
         });
         let (catalog, live) = reading.await?;
-        let found = collection_files::describe(
-            &catalog,
-            &live,
-            definitions.as_ref().and_then(|known| known.model.as_ref()),
-        );
+        let found = collection_files::describe(&catalog, &live, declared, options.overwrites);
         if found.sources.is_empty() && found.omissions.is_empty() {
             return Err(Code::BadRequest.because(format!("There is no table in {} that this login can read. Check DATABASE_URL and --schema.", listed(&schemas))));
         }

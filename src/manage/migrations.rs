@@ -13,7 +13,7 @@ use crate::model::names::snake_case;
 use crate::model::policy::{Audience, PUBLIC};
 use crate::model::{Model, identifier};
 use crate::schema::migrations::{self, Migration};
-use crate::schema::{Plan, Schema, Verdict, migrate};
+use crate::schema::{Consent, Plan, Schema, Verdict, migrate};
 
 impl Workbench {
     /// Writes the migration that leads from the earlier ones to the collections.
@@ -45,7 +45,7 @@ impl Workbench {
                 &destructive,
             );
             report = Report {
-                text: paragraphs([format!("Wrote {file}."), warning]),
+                text: paragraphs([format!("Wrote {file}."), warning, section("Note", &plan.notes)]),
                 json: json!({ "file": file, "destructive": destructive }),
             };
         }
@@ -73,7 +73,7 @@ impl Workbench {
         Ok(Report { text, json: json!({ "applied": files }) })
     }
 
-    /// Replays the migrations on a throwaway server, so the project's database is never touched.
+    /// Replays the migrations on a throwaway server, and tries the plan there. So the project's database is never touched.
     async fn plan_after(&self, earlier: &[Migration], model: &Model) -> Result<Plan> {
         let starting = tokio::task::spawn_blocking(|| {
             let server = EphemeralServer::start(
@@ -115,6 +115,9 @@ impl Workbench {
                 format!("The migrations do not replay on an empty database. {}", error.message);
             error
         })?;
-        Ok(scratch.inspect(model).await?.0)
+        scratch.push(model, Consent::ToAll).await.map_err(|mut error| {
+            error.message += " The migration would fail in the same way. Put whatever the collections need, such as a type or a function, in one of your own first.";
+            error
+        })
     }
 }

@@ -39,10 +39,9 @@ pub(super) fn wrap(source: &str, json: &str) -> String {
 
 /// The JSON inside a reply's envelope, if it has one.
 pub fn unwrap(text: &str) -> Option<&str> {
-    match text.split('\n').collect::<Vec<_>>()[..] {
-        [_, open, json, close] if open.starts_with(OPEN) && close.starts_with(CLOSE) => Some(json),
-        _ => None,
-    }
+    let (open, rest) = text.split_once('\n')?.1.split_once('\n')?;
+    let (body, close) = rest.rsplit_once('\n')?;
+    (open.starts_with(OPEN) && close.starts_with(CLOSE)).then_some(body)
 }
 
 pub(super) fn defuse(text: &str) -> Cow<'_, str> {

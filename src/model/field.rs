@@ -162,6 +162,7 @@ impl SqlType {
     /// Its name with no size: `numeric` for `numeric(10,2)`. It is empty for an enum.
     pub fn family(&self) -> &str {
         match self {
+            Self::Named(name) if name.ends_with("[]") => name,
             Self::Named(name) => name.split('(').next().unwrap_or(name),
             Self::Enum { .. } => "",
         }
@@ -170,9 +171,12 @@ impl SqlType {
     /// For a cast, which would cut a value down to a size.
     pub fn unsized_sql(&self) -> String {
         match self {
+            Self::Named(name) if name.ends_with("[]") => {
+                format!("{}[]", Self::named(name.trim_end_matches("[]")).unsized_sql())
+            }
             _ if self.is_text() => "text".to_owned(),
-            Self::Named(_) => self.family().to_owned(),
-            Self::Enum { name, .. } => name.sql(),
+            Self::Named(name) if name.ends_with(')') => self.family().to_owned(),
+            _ => self.sql(),
         }
     }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::names::{digest, is_digest, start_of};
 use super::node::{Node, Result};
 use super::property::plain_value;
-use super::sql_text::literals;
+use super::sql_text::{self, literals};
 use super::{Collection, Kind, TableName, identifier, identifiers};
 
 /// pgvector indexes no more.
@@ -171,6 +171,10 @@ fn default_nulls(direction: &str) -> &'static str {
 
 /// As SQL, and as it goes into the name's hash.
 fn predicate(node: &Node<'_>, collection: &Collection) -> Result<(String, Value)> {
+    if let Some(text) = node.value().as_str() {
+        let sql = sql_text::constant(text).map_err(|fault| node.fault(fault))?;
+        return Ok((format!("({sql})"), sql.into()));
+    }
     if let Some(all) = node.get("and").given() {
         let parts = all
             .items()?

@@ -100,6 +100,7 @@ impl Model {
             collection.set_tenant(tenant);
             collection.indexes = index::read(&node.get("indexes"), collection)?;
         }
+        model.check_enum_names(&nodes)?;
         for collection in &mut model.collections {
             index::add_implied(collection);
         }
@@ -154,6 +155,25 @@ impl Model {
             .get(slug)
             .copied()
             .ok_or_else(|| node.unknown("names no collection:", slug, slugs))
+    }
+
+    /// An enum is named after its table and column, and shares its schema with tables and other enums.
+    fn check_enum_names(&self, nodes: &[Node<'_>]) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        for (collection, node) in std::iter::zip(&self.collections, nodes) {
+            for field in collection.fields.iter().filter(|field| field.property.choices().is_some())
+            {
+                if let SqlType::Enum { name, .. } = &field.sql_type
+                    && (!seen.insert(name) || self.by_table.contains_key(name))
+                {
+                    let fault = format!(
+                        "needs a type named {name}, as a table or another enum is. Add columnType: \"text\", or a `columnName`."
+                    );
+                    return Err(node.get("properties").get(&field.name).fault(fault));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, collection: Collection, node: &Node<'_>) -> Result<()> {

@@ -11,6 +11,7 @@ pub(super) fn expression(
     mut column: impl FnMut(&str) -> Result<String, String>,
 ) -> Result<String, String> {
     let (mut out, mut rest, mut depth) = (String::new(), text, 0_usize);
+    let mut follows_escaped_string = false;
     while let Some(first) = rest.chars().next() {
         let length =
             token_length(rest).ok_or("has a quote, comment or brace that is not closed.")?;
@@ -22,14 +23,22 @@ pub(super) fn expression(
             }
             ';' => return Err("must be one expression, with no semicolon.".to_owned()),
             ',' if depth == 0 => return Err("must be one expression, not a list.".to_owned()),
+            // Postgres would join the two, and read the escapes of this one too.
+            '\'' if follows_escaped_string => {
+                return Err("continues an E'' string. Write it in one piece.".to_owned());
+            }
             _ => {}
+        }
+        let is_comment = token.starts_with("--") || token.starts_with("/*");
+        if !is_comment && !first.is_whitespace() {
+            follows_escaped_string = matches!(token.as_bytes(), [b'e' | b'E', b'\'', ..]);
         }
         let calls = |name: &&str| {
             after.get(..name.len()).is_some_and(|next| next.eq_ignore_ascii_case(name))
         };
         if first == '{' {
             out += &column(token[1..length - 1].trim())?;
-        } else if token.starts_with("--") || token.starts_with("/*") {
+        } else if is_comment {
             out.push(' ');
         } else if token.eq_ignore_ascii_case("auth")
             && [".uid(", ".roles(", ".jwt("].iter().any(calls)
@@ -95,12 +104,7 @@ fn escaped_string_length(text: &[u8]) -> Option<usize> {
     loop {
         match text.get(at..)? {
             [b'\\', _, ..] | [b'\'', b'\'', ..] => at += 2,
-            // Postgres would join a string that follows after a line break, escapes and all.
-            [b'\'', rest @ ..] => {
-                let next = rest.trim_ascii_start();
-                return (!matches!(next, [b'\'', ..] | [b'-', b'-', ..] | [b'/', b'*', ..]))
-                    .then_some(at + 1);
-            }
+            [b'\'', ..] => return Some(at + 1),
             _ => at += 1,
         }
     }

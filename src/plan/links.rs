@@ -7,6 +7,7 @@ use sea_query::{Expr, ExprTrait, SelectStatement};
 use serde_json::{Map, Value};
 
 use super::Statement;
+use super::assignment::refuse_unwritable;
 use super::body::id_in;
 use super::condition::as_list;
 use super::projection::field_list;
@@ -85,6 +86,9 @@ impl<'c> Links<'c> {
             )));
         }
         let (source, near) = (&table.collection.fields[own], &holder.collection.fields[near]);
+        if relation.steps.len() == 1 && !near.access.update {
+            return Err(refuse_unwritable(holder, near));
+        }
         Ok(Self { relation, source, wanted, holder, near, target, target_key, ids: literal })
     }
 

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use crate::db::Owner;
 use crate::error::Result;
-use crate::model::TableName;
 use crate::model::policy::Operation;
+use crate::model::{TableName, is_generated_index_name};
 use crate::value::array_literal;
 
 #[derive(Deserialize, Default)]
@@ -29,7 +29,7 @@ pub(crate) struct Enum {
 pub(crate) struct Table {
     pub oid: u32,
     pub name: TableName,
-    /// And not a view or a foreign table.
+    /// And not a view, a foreign table or a sequence.
     pub is_table: bool,
     /// Changes when it is rewritten or truncated.
     pub file: u32,
@@ -91,7 +91,7 @@ pub(crate) struct Index {
     pub name: String,
     pub method: String,
     pub is_unique: bool,
-    pub is_partial: bool,
+    pub predicate: Option<String>,
     /// The rest of the columns are only included.
     pub key_count: usize,
     pub columns: Vec<String>,
@@ -158,8 +158,16 @@ impl Column {
 }
 
 impl Index {
+    /// Whether we would have made and named it so, and so may drop it.
+    pub fn is_ours(&self) -> bool {
+        is_generated_index_name(&self.name) && self.columns.iter().all(|column| !column.is_empty())
+    }
+
     pub fn makes_unique(&self, column: &str) -> bool {
-        self.is_unique && !self.is_partial && self.key_count == 1 && self.columns[0] == column
+        self.is_unique
+            && self.predicate.is_none()
+            && self.key_count == 1
+            && self.columns[0] == column
     }
 }
 

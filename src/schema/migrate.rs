@@ -71,7 +71,7 @@ impl Schema<'_> {
         options: Options<'_>,
         at_most: usize,
     ) -> Result<Batch<'m>> {
-        let connection = self.begin("").await?;
+        let connection = self.begin().await?;
         let owner = connection.owner();
         let own_roles = setup::prepare(&owner, self.served, self.setup_options()).await?.own_roles;
         if let Some(version) = options.baseline {
@@ -120,9 +120,8 @@ impl Schema<'_> {
             }
             record(&owner, migration, EXECUTED, started).await?;
         }
-        let may_truncate =
-            files.iter().any(|migration| migration.sql.to_lowercase().contains("truncate"));
-        let losses = loss::between(&before, &look().await?, may_truncate);
+        let script: Vec<_> = files.iter().map(|migration| migration.sql.as_str()).collect();
+        let losses = loss::between(&before, &look().await?, &script.join(";"));
         if !losses.is_empty() {
             return Err(Code::DestructiveChange.because(format!(
                 "The pending migrations are destructive:\n{}\nOnly a person can apply them, in a terminal: \

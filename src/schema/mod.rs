@@ -35,11 +35,11 @@ pub(crate) struct Schema<'a> {
 }
 
 impl Schema<'_> {
-    /// What would bring the database to `model`, and what set-up has left to do. It changes nothing.
+    /// What would bring the database to `model`, and what set-up has left to do. It commits nothing.
     ///
     /// SQL in `model` that the project's own files do not have is never sent to the database.
     pub async fn inspect(self, model: &Model) -> Result<(Plan, SetupReport)> {
-        let connection = self.begin("READ ONLY").await?;
+        let connection = self.begin().await?;
         let owner = connection.owner();
         let setup = setup::prepare(
             &owner,
@@ -51,10 +51,10 @@ impl Schema<'_> {
     }
 
     /// The transaction ends with the connection, unless it is committed.
-    async fn begin(self, mode: &str) -> Result<Loose> {
+    async fn begin(self) -> Result<Loose> {
         let connection = self.control.connection().await?;
         let owner = connection.owner();
-        owner.execute(&format!("BEGIN {mode}")).await?;
+        owner.execute("BEGIN").await?;
         owner.confine(setup::TURN_TIMEOUT).await?;
         setup::take_turn(&owner).await?;
         owner.confine(self.lock_timeout).await?;
@@ -109,6 +109,11 @@ fn failed(what: &str, error: Error) -> Error {
             " Vector properties need pgvector. Install it for this Postgres, or remove them."
         }
         "0A000" | "58P01" if what.contains("extension") => " Install it for this Postgres.",
+        "2BP01" | "0A000" | "42883"
+            if what.contains("change the type") || what.contains("drop ") =>
+        {
+            " Something that was made by hand, such as a view or an index, depends on it. Drop that first, and make it again afterwards."
+        }
         "42501" => " Use the login that owns the tables.",
         "23502" | "23503" | "23505" | "22P02" | "22001" => {
             " Correct the rows that are in the way first."

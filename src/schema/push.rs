@@ -27,7 +27,7 @@ impl Schema<'_> {
     /// Returns what it did.
     pub async fn push(self, model: &Model, consent: Consent<'_>) -> Result<Plan> {
         setup::despite_races(|| async move {
-            let connection = self.begin("").await?;
+            let connection = self.begin().await?;
             let owner = connection.owner();
             let plan = self.plan_with_setup(&owner, model, Strays::Dropped).await?;
             let is_allowed = |statements: &Vec<String>| match consent {
@@ -55,7 +55,7 @@ impl Schema<'_> {
     /// A push that drops nothing, and leaves out what the rows do not allow. Returns what it left.
     pub async fn catch_up(self, model: &Model) -> Result<Vec<String>> {
         setup::despite_races(|| async move {
-            let connection = self.begin("").await?;
+            let connection = self.begin().await?;
             let owner = connection.owner();
             let wanted = self.summary(model)?;
             let matched = async || Ok::<_, Error>(format!("{wanted}:{}", facts::fingerprint(&owner).await?));

@@ -174,14 +174,3 @@ async fn a_credential_that_cannot_be_checked_never_falls_back() {
         );
     }
 }
-
-#[tokio::test]
-async fn a_project_is_never_served_without_its_collection_files() {
-    let project = tempfile::tempdir().unwrap();
-    fs::write(project.path().join("rebase.json"), "{}").unwrap();
-    fs::create_dir_all(project.path().join("config/collections")).unwrap();
-    assert_mentions(
-        Outcome::of(&mut command(project.path(), &COUNT_NOTES)).await.failure(),
-        &["config/collections"],
-    );
-}

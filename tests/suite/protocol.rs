@@ -243,7 +243,6 @@ async fn pending_calls_are_answered_after_the_input_ends() {
 #[tokio::test]
 async fn the_server_ends_with_its_launcher() {
     let database = notes().await;
-    let before = connections(&database).await;
     // `cat` stands for the launcher: it holds the only writing end of the server's input.
     let mut launcher = Command::new("cat")
         .stdin(std::process::Stdio::piped())
@@ -259,7 +258,7 @@ async fn the_server_ends_with_its_launcher() {
 
     launcher.kill().await.unwrap();
     assert_eq!(server.0.line().await, None);
-    eventually("its connections closed", async || connections(&database).await == before).await;
+    eventually("its connections closed", async || connections(&database).await == "0").await;
 }
 
 #[tokio::test]

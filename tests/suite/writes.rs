@@ -77,7 +77,7 @@ async fn a_refused_write_names_the_cause_and_changes_nothing() {
         (json!({"title": ["x"]}), "VALIDATION_INVALID_VALUE", "a single value"),
         (json!({"title": "x", "id": 9}), "KEY_IMMUTABLE", "repeated but not changed"),
         (json!({"title": "x", "sheets": 1}), "FIELD_NOT_WRITABLE", "generated"),
-        (json!({"shelf": 2}), "RELATION_NOT_WRITABLE", "foreign key"),
+        (json!({"shelf": {"id": 2, "name": "x"}}), "RELATION_NOT_WRITABLE", "by itself"),
         (json!({"shelfId": 1, "shelf_id": 2}), "BAD_REQUEST", "same field"),
         (json!({"title": {"$inc": 1}}), "INVALID_FIELD_OPERATION", "adds to a number"),
         (json!({"pages": {"$add": 1}}), "INVALID_FIELD_OPERATION", "$inc"),

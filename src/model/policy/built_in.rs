@@ -31,13 +31,13 @@ fn without_heading(mut text: &str) -> String {
     text.trim_end().to_owned()
 }
 
-/// `suffix` is a policy's name after its table's.
-pub(super) fn is_built_in(suffix: &str) -> bool {
-    let stem = WRITES.iter().find_map(|operation| suffix.strip_suffix(&format!("_{operation}")));
-    match stem {
-        Some(stem) => [ADMIN_WRITE, REQUIRE_ADMIN, EDGE_WRITE].contains(&stem),
-        None => [ADMIN_READ, SELF_READ, TENANT_SCOPE, EDGE_READ].contains(&suffix),
-    }
+pub(super) fn is_built_in(name: &str) -> bool {
+    let (stem, suffixes) =
+        match WRITES.iter().find_map(|operation| name.strip_suffix(&format!("_{operation}"))) {
+            Some(stem) => (stem, &[ADMIN_WRITE, REQUIRE_ADMIN, EDGE_WRITE][..]),
+            None => (name, &[ADMIN_READ, SELF_READ, TENANT_SCOPE, EDGE_READ][..]),
+        };
+    suffixes.iter().any(|suffix| stem.ends_with(&format!("_{suffix}")))
 }
 
 pub(crate) fn for_admins(table: &TableName) -> Vec<Policy> {

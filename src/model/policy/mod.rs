@@ -142,18 +142,16 @@ impl Policy {
     }
 }
 
-/// Whether we would have given a policy of this table this name, and so may drop it.
-pub(crate) fn is_generated_name(table: &TableName, name: &str) -> bool {
-    let Some(rest) = name.strip_prefix(&table.name).and_then(|rest| rest.strip_prefix('_')) else {
-        return false;
-    };
-    match rest.split('_').collect::<Vec<_>>()[..] {
-        [operation, hash] | [operation, hash, "0" | "1" | "2" | "3" | "4"]
+/// Whether we would have given a policy this name, and so may drop it. Its table may have had
+/// another name then.
+pub(crate) fn is_generated_name(name: &str) -> bool {
+    match name.split('_').collect::<Vec<_>>()[..] {
+        [_, .., operation, hash] | [_, .., operation, hash, "0" | "1" | "2" | "3" | "4"]
             if is_digest(hash, 7) =>
         {
             operation.parse::<Operation>().is_ok()
         }
-        _ => built_in::is_built_in(rest),
+        _ => built_in::is_built_in(name),
     }
 }
 

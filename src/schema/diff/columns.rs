@@ -10,6 +10,12 @@ impl Diff<'_> {
     pub(super) fn create_table(&mut self, collection: &Collection) {
         let mut parts: Vec<_> =
             collection.fields.iter().map(|field| definition(field, field.is_not_null)).collect();
+        for field in collection.fields.iter().filter(|field| field.filling == Filling::Undeclared) {
+            let note = "gets no default, as `databaseDefault: true` does not say which";
+            self.plan
+                .notes
+                .push(format!("{}: the new column {} {note}", collection.slug, field.column));
+        }
         parts.extend(collection.search.as_ref().map(search_definition));
         parts.push(format!(
             "PRIMARY KEY ({})",
@@ -191,6 +197,16 @@ impl Diff<'_> {
 
     fn stray_column(&mut self, collection: &Collection, table: &Table, column: &Column) {
         let name = identifier(&column.name);
+        if is_derived_search(table, column) {
+            self.disturbed.insert((table.oid, column.number));
+            self.alter(
+                Kind::DropSearch,
+                collection,
+                format!("drop the search column {}", column.name),
+                &format!("DROP COLUMN {name}"),
+            );
+            return;
+        }
         let is_new = |field: &Field| table.column(&field.column).is_none();
         let hint = if collection.fields.iter().any(is_new) {
             format!(
@@ -244,7 +260,7 @@ impl Diff<'_> {
                 format!("drop the outdated column {}", search.column),
                 &action,
             );
-            if !column.is_generated {
+            if !is_derived_search(table, column) {
                 change.verdict = Verdict::Destructive;
             }
         }
@@ -256,6 +272,20 @@ impl Diff<'_> {
             &action,
         );
     }
+}
+
+/// Whether a search block made it, so that it holds nothing of its own.
+fn is_derived_search(table: &Table, column: &Column) -> bool {
+    column.is_generated
+        && column.sql_type == "tsvector"
+        && column
+            .default
+            .as_ref()
+            .is_some_and(|sql| sql.trim_start_matches('(').starts_with("setweight(to_tsvector("))
+        && table
+            .indexes
+            .iter()
+            .any(|index| index.method == "gin" && index.columns == [column.name.clone()])
 }
 
 fn definition(field: &Field, is_not_null: bool) -> String {
@@ -288,7 +318,8 @@ fn conversion(name: &str, column: &Column, to: &SqlType) -> String {
         is_among(&["smallint", "integer", "bigint", "numeric", "real", "double precision"]);
     let is_time = is_among(&["date", "timestamp with time zone", "timestamp without time zone"]);
     match () {
-        () if is_number || is_time => name.to_owned(),
+        // As a number, the `real` 0.1 would become 0.10000000149.
+        () if is_number && from.family() != "real" || is_time => name.to_owned(),
         () if to.is_json() && !from.is_json() => format!("to_jsonb({name})"),
         () if to.sql().ends_with("[]") && !column.sql_type.ends_with("[]") && !from.is_json() => {
             format!("CASE WHEN {name} IS NOT NULL THEN ARRAY[{name}::text] END::{}", to.sql())

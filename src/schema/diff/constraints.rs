@@ -2,9 +2,7 @@
 //! only if it has the name that we would have given it.
 
 use super::{Diff, Kind, Verdict};
-use crate::model::{
-    Collection, Field, ForeignKey, TableName, identifier, identifiers, is_generated_index_name,
-};
+use crate::model::{Collection, Field, ForeignKey, TableName, identifier, identifiers};
 use crate::schema::live::{Constraint, ConstraintKind, Index, Reference, Table};
 
 impl Diff<'_> {
@@ -51,8 +49,7 @@ impl Diff<'_> {
         let ours = table.and_then(|table| table.constraints.iter().find(is_ours));
         // The present key's index may be about to go, and so may one of ours.
         let is_lasting = |table: &Table, index: &Index| {
-            !is_generated_index_name(&index.name)
-                && table.key().is_none_or(|key| key.name != index.name)
+            !index.is_ours() && table.key().is_none_or(|key| key.name != index.name)
         };
         let is_present = table.is_some_and(|table| {
             table
@@ -81,7 +78,7 @@ impl Diff<'_> {
 
     fn foreign_key(&mut self, collection: &Collection, table: Option<&Table>, field: &Field) {
         let name = fitted(&collection.table, &field.column, "_fkey");
-        let mut is_present = false;
+        let (mut is_present, mut outdated) = (false, Vec::new());
         let on_column = table
             .iter()
             .flat_map(|table| &table.constraints)
@@ -107,13 +104,19 @@ impl Diff<'_> {
             } else if is_declared
                 || constraint.name == name && (is_to_key || field.foreign_key.is_some())
             {
-                self.drop_constraint(
-                    Kind::DropForeignKey,
-                    collection,
-                    constraint,
-                    format!("drop the foreign key {}", constraint.name),
-                );
+                outdated.push((constraint, is_declared));
             }
+        }
+        // Beside the declared one, a second to the same table is somebody's own.
+        for (constraint, _) in
+            outdated.into_iter().filter(|(_, is_declared)| !(is_present && *is_declared))
+        {
+            self.drop_constraint(
+                Kind::DropForeignKey,
+                collection,
+                constraint,
+                format!("drop the foreign key {}", constraint.name),
+            );
         }
         if let Some(ForeignKey { table, column, on_delete, on_update }) =
             field.foreign_key.as_ref().filter(|_| !is_present)
@@ -142,7 +145,7 @@ impl Diff<'_> {
             table.iter().flat_map(|table| table.indexes.iter().map(move |index| (table, index)))
         {
             let is_shaken = index.uses.iter().any(|column| self.is_disturbed(table, column));
-            if is_generated_index_name(&index.name)
+            if index.is_ours()
                 && (is_shaken || collection.indexes.iter().all(|wanted| wanted.name != index.name))
             {
                 let statement =
@@ -166,7 +169,7 @@ impl Diff<'_> {
             let serves = |index: &&Index| {
                 index.name == wanted.name
                     || wanted.is_implied
-                        && !index.is_partial
+                        && index.predicate.is_none()
                         && index.method == wanted.method
                         && index.columns[0] == wanted.keys[0].column
             };

@@ -31,7 +31,7 @@ impl Diff<'_> {
         }
         let present = table.map_or(&[][..], |table| &table.policies);
         for wanted in &collection.policies {
-            let mark = (!is_generated_name(name, &wanted.name)).then(|| {
+            let mark = (!is_generated_name(&wanted.name)).then(|| {
                 format!(
                     "COMMENT ON POLICY {} ON {} IS {}",
                     identifier(&wanted.name),
@@ -41,7 +41,7 @@ impl Diff<'_> {
             });
             match present.iter().find(|policy| policy.name == wanted.name) {
                 Some(policy) if self.is_alike(name, wanted, policy) && !self.is_shaken(policy) => {
-                    if mark.is_some() && !is_ours(name, policy) {
+                    if mark.is_some() && !is_ours(policy) {
                         let kept =
                             policy.comment.as_ref().map(|own| literal(&format!("{own}\n{MARK}")));
                         let mark = mark.map(|sql| {
@@ -73,7 +73,7 @@ impl Diff<'_> {
             .iter()
             .filter(|policy| collection.policies.iter().all(|wanted| wanted.name != policy.name))
         {
-            if is_ours(name, policy) {
+            if is_ours(policy) {
                 self.drop_policy(slug, name, policy, "");
             } else {
                 self.plan.notes.push(format!(
@@ -90,7 +90,7 @@ impl Diff<'_> {
             self.live.tables.iter().filter(|table| self.model.on_table(&table.name).is_none())
         {
             let is_in_the_way = |policy: &&live::Policy| {
-                !policy.is_restrictive && is_ours(&table.name, policy) && self.is_shaken(policy)
+                !policy.is_restrictive && is_ours(policy) && self.is_shaken(policy)
             };
             for policy in table.policies.iter().filter(is_in_the_way).collect::<Vec<_>>() {
                 self.drop_policy(&table.name.to_string(), &table.name, policy, "abandoned ");
@@ -155,7 +155,7 @@ impl Diff<'_> {
     }
 }
 
-fn is_ours(table: &TableName, policy: &live::Policy) -> bool {
-    is_generated_name(table, &policy.name)
+fn is_ours(policy: &live::Policy) -> bool {
+    is_generated_name(&policy.name)
         || policy.comment.as_ref().is_some_and(|comment| comment.ends_with(MARK))
 }

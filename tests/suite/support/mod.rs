@@ -1,6 +1,7 @@
 //! What the tests share: databases, an MCP client, and the built commands.
 
 mod agent;
+mod app;
 mod process;
 
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use rebase::{Binaries, Caller, EphemeralServer};
 use serde_json::Value;
 
 pub use agent::Agent;
+pub use app::{App, Files, module, structure};
 pub use process::{Outcome, RawServer, Running, command, command_on, is_server_running, rebase};
 
 /// Lets everybody read and write each table of `public`, through a policy.
