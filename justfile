@@ -25,7 +25,7 @@ lint:
 snapshots:
     INSTA_UPDATE=always cargo test --test suite
 
-# Time query translation.
+# Time query translation, and the commands on collection files.
 bench:
     cargo bench
 

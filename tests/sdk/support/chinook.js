@@ -26,8 +26,10 @@ export async function openChinook(t) {
   const url = loadChinook(await startPostgres({ env, cwd: project }, cleanups));
   const launch = { env: { ...env, DATABASE_URL: url }, cwd: project };
 
+  const rebase = (...words) => execFileSync(REBASE, words, { ...launch, encoding: "utf8" });
+
   /** Prepares the database. It must run again whenever row-level security is turned on. */
-  const setUp = () => execFileSync(REBASE, ["db", "setup"], launch);
+  const setUp = () => rebase("db", "setup");
 
   /** Connects as the user `uid`, or else as the service identity. */
   async function connect({ uid, sdk = connectCurrentSdk } = {}) {
@@ -41,7 +43,7 @@ export async function openChinook(t) {
   const tables = readCatalog(psql);
   const admin = await connect();
   await nameRelations(tables, admin);
-  return { psql, tables, admin, connect, setUp };
+  return { psql, tables, admin, connect, setUp, project, rebase };
 }
 
 async function startPostgres(launch, cleanups) {
