@@ -93,7 +93,7 @@ async fn main() -> Result<()> {
     for size in SIZES {
         let (project, database) = (tempfile::tempdir()?, TestDatabase::empty().await?);
         write_project(project.path(), size)?;
-        let time = |(_, runs, line): &(_, _, _)| {
+        let time = |(_, runs, line): &(&str, usize, &str)| {
             Ok(format!("{} ms", median(project.path(), &database, *runs, line)?.as_millis()))
         };
         println!(
