@@ -6,6 +6,7 @@ use crate::error::{Code, Result, quoted};
 use crate::limits;
 
 const ADMIN_ROLE: &str = "admin";
+const ANONYMOUS: &str = "anonymous";
 
 /// Settings that say who the caller is, and so cannot be set by name. `app.user_id` is absent on
 /// purpose: here it is only an alias, and many apps have their own meaning for it.
@@ -29,6 +30,14 @@ pub struct Caller {
     is_service: bool,
 }
 
+/// Which database role a caller runs as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    User,
+    Admin,
+    Anonymous,
+}
+
 impl Caller {
     /// The service key's identity: an admin, who is still bound by row-level security.
     pub fn service() -> Self {
@@ -38,7 +47,7 @@ impl Caller {
     /// A user with no roles. A blank uid is `anonymous`, as policies read none as the server itself.
     pub fn user(uid: &str) -> Self {
         Self {
-            uid: if uid.trim().is_empty() { "anonymous" } else { uid }.to_owned(),
+            uid: if uid.trim().is_empty() { ANONYMOUS } else { uid }.to_owned(),
             roles: Vec::new(),
             claims: Map::new(),
             settings: Vec::new(),
@@ -119,6 +128,41 @@ impl Caller {
     /// Whether the caller holds the `admin` role.
     pub fn is_admin(&self) -> bool {
         self.roles.iter().any(|role| role == ADMIN_ROLE)
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        match () {
+            () if self.is_admin() => Standing::Admin,
+            () if self.uid == ANONYMOUS => Standing::Anonymous,
+            () => Standing::User,
+        }
+    }
+
+    /// Somebody else, with the settings that this caller was given.
+    pub(crate) fn lending_settings_to(&self, other: Self) -> Self {
+        Self { settings: self.settings.clone(), read_only: self.read_only, ..other }
+    }
+
+    /// With the claims also where Supabase puts them. Only a person has a `sub` there, as its
+    /// `auth.uid()` casts that to a uuid.
+    pub(crate) fn for_supabase(&self, role: &str) -> Self {
+        let subject = if self.is_service || self.uid == ANONYMOUS { "" } else { &self.uid };
+        let mut claims = self.claims.clone();
+        claims.insert("role".to_owned(), role.into());
+        claims.insert("sub".to_owned(), Some(subject).filter(|uid| !uid.is_empty()).into());
+        let implied = [
+            ("claims", Value::Object(claims).to_string()),
+            ("claim.sub", subject.to_owned()),
+            ("claim.role", role.to_owned()),
+        ];
+        let implied =
+            implied.into_iter().map(|(name, value)| (format!("request.jwt.{name}"), value));
+        // Given claims must not be outranked by our own `sub`, which Supabase would read first.
+        let is_given = self.settings.iter().any(|(name, _)| name == "request.jwt.claims");
+        Self {
+            settings: implied.filter(|_| !is_given).chain(self.settings.iter().cloned()).collect(),
+            ..self.clone()
+        }
     }
 
     /// Whether this is the service identity itself, and not a user who holds its role or its uid.

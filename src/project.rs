@@ -16,6 +16,7 @@ use crate::loader::{MANIFEST, ProjectFiles};
 use crate::model::{Overrides, checked_role};
 use crate::tools::Gate;
 
+const REQUEST_ROLE: &str = "REBASE_RLS_REQUEST_ROLE";
 /// An earlier one wins.
 const ENV_FILES: [&str; 2] = [".env", "app/.env"];
 
@@ -89,21 +90,7 @@ impl Project {
             gate = Gate::default();
         }
 
-        let mut exposure = Exposure::default();
-        if let Some(schemas) = self.value("REBASE_SCHEMAS")? {
-            exposure.schemas = schemas
-                .split(',')
-                .map(str::trim)
-                .filter(|name| !name.is_empty())
-                .map(str::to_owned)
-                .collect();
-        }
-        exposure.request_role = request_role
-            .or(self.value("REBASE_RLS_REQUEST_ROLE")?)
-            .map(checked_role)
-            .transpose()
-            .map_err(|rule| anyhow!("The request role {rule}"))?;
-
+        let exposure = self.exposure(request_role)?;
         let mut pool = PoolOptions::default();
         pool.size = self.number("REBASE_POOL_SIZE", 1000)?.map_or(pool.size, |size| size as usize);
         let timeout = self.number("REBASE_STATEMENT_TIMEOUT_MS", 86_400_000)?;
@@ -115,6 +102,25 @@ impl Project {
             Branches { main: Engine::of_project(source, exposure, pool, Some(files)), switch },
             gate,
         ))
+    }
+
+    pub fn exposure(&self, request_role: Option<String>) -> Result<Exposure> {
+        let mut exposure = Exposure::default();
+        if let Some(schemas) = self.value("REBASE_SCHEMAS")? {
+            exposure.schemas = schemas
+                .split(',')
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+                .map(str::to_owned)
+                .collect();
+        }
+        let named =
+            request_role.or(self.value(REQUEST_ROLE)?.filter(|role| !role.starts_with('{')));
+        exposure.request_role = named
+            .map(checked_role)
+            .transpose()
+            .map_err(|rule| anyhow!("The request role {rule}"))?;
+        Ok(exposure)
     }
 
     pub fn directory(&self) -> &Path {
@@ -175,6 +181,14 @@ impl Project {
                     text.to_lowercase().parse::<bool>().map_or_else(|_| text.into(), Into::into);
             }
         }
+        if let Some(roles) = self.value(REQUEST_ROLE)?.filter(|role| role.starts_with('{')) {
+            let form = r#"{"anonymous": "anon", "signedIn": "authenticated"}"#;
+            overrides.rls["requestRole"] = serde_json::from_str(&roles)
+                .ok()
+                .with_context(|| format!("{REQUEST_ROLE} must be a role, or '{form}'"))?;
+        }
+        overrides.test_schema =
+            self.value("REBASE_TEST_SCHEMA")?.map(|path| self.directory.join(path));
         overrides.is_strict = self
             .value("REBASE_STRICT_COLLECTION_CONFIG")?
             .is_some_and(|mode| mode.eq_ignore_ascii_case("error"));

@@ -1,19 +1,26 @@
--- For each of the tables $1, the condition that its policies put on the command $3 for the role $2,
--- and a version that changes with them.
-WITH binding AS (
-  SELECT p.polrelid, p.polpermissive, format('(%s)', pg_get_expr(p.polqual, p.polrelid)) AS condition
-  FROM pg_policy p
-  WHERE p.polrelid = ANY ($1::oid[]) AND p.polcmd IN ($3, '*') AND p.polqual IS NOT NULL
-    AND (0 = ANY (p.polroles) OR EXISTS (
-      SELECT FROM unnest(p.polroles) AS target WHERE pg_has_role($2, nullif(target, 0), 'USAGE')
-    ))
-)
+-- For each of the tables $1: its policies, whether they bind the role $2, what that role is granted,
+-- and a version that changes with the policies.
 SELECT coalesce(json_object_agg(c.oid::bigint, json_build_object(
-  'condition', CASE WHEN NOT c.relrowsecurity THEN 'true' ELSE concat_ws(' AND ',
-    (SELECT format('(%s)', coalesce(string_agg(condition, ' OR '), 'false')) FROM binding WHERE polrelid = c.oid AND polpermissive),
-    (SELECT string_agg(condition, ' AND ') FROM binding WHERE polrelid = c.oid AND NOT polpermissive)
-  ) END,
-  'version', concat(c.relrowsecurity, ARRAY(SELECT xmin::text FROM pg_policy WHERE polrelid = c.oid ORDER BY oid))
+  'is_enforced', c.relrowsecurity,
+  'version', concat(c.relrowsecurity, ARRAY(SELECT xmin::text FROM pg_policy WHERE polrelid = c.oid ORDER BY oid)),
+  'granted', ARRAY(
+    SELECT command FROM unnest(ARRAY['select', 'insert', 'update', 'delete']) AS command
+    WHERE CASE command WHEN 'delete' THEN has_table_privilege($2, c.oid, command) ELSE has_any_column_privilege($2, c.oid, command) END
+  ),
+  'policies', ARRAY(
+    SELECT json_build_object(
+      'name', p.polname,
+      'operation', CASE p.polcmd WHEN 'r' THEN 'select' WHEN 'a' THEN 'insert' WHEN 'w' THEN 'update' WHEN 'd' THEN 'delete' ELSE 'all' END,
+      'is_restrictive', NOT p.polpermissive,
+      'roles', ARRAY(SELECT CASE role WHEN 0 THEN 'public' ELSE pg_get_userbyid(role)::text END FROM unnest(p.polroles) AS role),
+      'binds', 0 = ANY (p.polroles) OR EXISTS (
+        SELECT FROM unnest(p.polroles) AS role WHERE pg_has_role($2, nullif(role, 0), 'USAGE')
+      ),
+      'using', pg_get_expr(p.polqual, c.oid),
+      'check', pg_get_expr(p.polwithcheck, c.oid)
+    )
+    FROM pg_policy p WHERE p.polrelid = c.oid ORDER BY p.polname
+  )
 )), '{}')
 FROM pg_class c
 WHERE c.oid = ANY ($1::oid[])

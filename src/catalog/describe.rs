@@ -87,6 +87,9 @@ pub(crate) fn detail(catalog: &Catalog, collection: &Collection) -> Value {
     let with_rules = |field: &Field| {
         let mut schema = field_schema(field);
         field.rules.property.iter().for_each(|property| add_rules(&mut schema, property));
+        if let Some(schema) = schema.as_object_mut().filter(|_| !field.access.read) {
+            schema.shift_remove("default");
+        }
         (field.name.clone(), schema)
     };
     let properties: Map<_, _> = creatable().map(with_rules).collect();

@@ -19,6 +19,8 @@ use rules::{FieldRules, Rules};
 pub struct Catalog {
     /// The database role that callers of this catalog run as.
     pub(crate) role: String,
+    /// That role as a Supabase token would claim it, if callers have such an identity.
+    pub(crate) claimed_role: Option<String>,
     /// What the overlay calls the whole base.
     name: Option<String>,
     collections: Vec<Collection>,
@@ -37,6 +39,7 @@ pub(crate) struct Collection {
     pub title: String,
     pub look: Look,
     pub rules: Rules,
+    pub oid: u32,
     pub schema: String,
     pub table: String,
     pub description: Option<String>,
@@ -49,6 +52,8 @@ pub(crate) struct Collection {
     pub relations: Vec<Relation>,
     /// Why this caller is not served the collection.
     pub closed: Option<Error>,
+    /// Whether this caller is known to be let at every row.
+    pub is_read_whole: bool,
     /// Set if policies may keep rows from an admin.
     pub policies_binding_admins: Option<PolicySummary>,
     /// SQL that is true, or raises an error if the caller's identity is not in force or the
@@ -168,10 +173,27 @@ impl Catalog {
         let named = collections.iter().zip(0..).filter(|(collection, _)| collection.is_named);
         let by_name =
             named.map(|(collection, position)| (collection.name.clone(), position)).collect();
-        Self { role, name, collections, by_name }
+        Self { role, claimed_role: None, name, collections, by_name }
     }
 
     pub(crate) fn collection(&self, name: &str) -> Result<&Collection> {
+        self.at(self.position(name)?)
+    }
+
+    /// For work as the database's login, which is not bound by what callers are served.
+    pub(crate) fn even_if_closed(&self, name: &str) -> Result<&Collection> {
+        let unnamed = self.collections.iter().find(|collection| collection.name == name);
+        unnamed.map_or_else(|| self.collection(name), Ok)
+    }
+
+    /// The collection of a table, if that is open.
+    pub(crate) fn of_table(&self, oid: u32) -> Option<&Collection> {
+        self.collections.iter().find(|collection| {
+            collection.oid == oid && collection.closed.is_none() && !collection.is_hidden
+        })
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
         let Some(&position) = self.by_name.get(name) else {
             let names = self.open_collections().map(|c| c.name.as_str());
             return Err(Code::UnknownCollection.because(format!(
@@ -180,7 +202,7 @@ impl Catalog {
                 suggest(name, names)
             )));
         };
-        self.at(position)
+        Ok(position)
     }
 
     /// The collection that a relation's step leads to.
@@ -190,8 +212,17 @@ impl Catalog {
     }
 
     /// The same, open or not.
-    pub(crate) fn passed(&self, step: &Step) -> &Collection {
-        &self.collections[step.to]
+    pub(crate) fn passed(&self, position: usize) -> &Collection {
+        &self.collections[position]
+    }
+
+    /// Whether a constraint's name, or its table's, would tell of something that is hidden.
+    pub(crate) fn hides(&self, table: &str, constraint: &str) -> bool {
+        let is_named = |field: &Field| {
+            !field.access.read && !field.access.create && constraint.contains(&field.column)
+        };
+        let mut own = self.collections.iter().filter(|collection| collection.table == table);
+        own.any(|collection| collection.is_hidden || collection.fields.iter().any(is_named))
     }
 
     pub(crate) fn open_collections(&self) -> impl Iterator<Item = &Collection> {

@@ -41,6 +41,8 @@ pub(crate) struct FieldRules {
     pub stamp: Option<Stamp>,
     /// Whether a new row's `null` leaves it to the database.
     pub defaults_when_null: bool,
+    /// Set if it points into a collection that tenancy divides: that, and its field, by position.
+    pub tenant_target: Option<(usize, usize)>,
 }
 
 /// A value that replaces whatever a caller sends.

@@ -314,7 +314,7 @@ impl Writer<'_> {
     }
 
     fn at(&self, step: &Step) -> &Collection {
-        self.catalog.passed(step)
+        self.catalog.passed(step.to)
     }
 }
 

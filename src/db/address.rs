@@ -136,6 +136,12 @@ impl Address {
         })
     }
 
+    pub(crate) fn with_application_name(&self, name: &str) -> Self {
+        let mut named = self.clone();
+        named.base.application_name(name);
+        named
+    }
+
     pub(super) fn on_database(&self, name: &str) -> Self {
         let mut sibling = self.clone();
         sibling.base.dbname(name);

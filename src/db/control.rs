@@ -9,8 +9,8 @@ use deadpool_postgres::ClientWrapper;
 use futures_util::future::{BoxFuture, join_all};
 use postgres_types::{Format, IsNull, Json, ToSql, Type, to_sql_checked};
 use serde::de::DeserializeOwned;
-use tokio_postgres::error::{Severity, SqlState};
-use tokio_postgres::{Client, IsolationLevel};
+use tokio_postgres::error::{ErrorPosition, Severity, SqlState};
+use tokio_postgres::{Client, IsolationLevel, SimpleQueryMessage};
 
 use super::login::Login;
 use super::{PoolOptions, Source, describe, pool};
@@ -134,6 +134,26 @@ impl Owner<'_> {
             .enumerate()
             .find_map(|(position, outcome)| Some((position, outcome.err()?.into())));
         failure.map_or(Ok(()), Err)
+    }
+
+    /// Runs a script, and returns its rows as text. An error comes with its line, if Postgres gave one.
+    pub async fn script(&self, script: &str) -> Result<Vec<Vec<String>>, (Option<usize>, Error)> {
+        let messages = self.0.simple_query(script).await.map_err(|error| {
+            let line = match error.as_db_error().and_then(|raised| raised.position()) {
+                Some(&ErrorPosition::Original(at)) => {
+                    Some(script.chars().take(at as usize).filter(|c| *c == '\n').count() + 1)
+                }
+                _ => None,
+            };
+            (line, error.into())
+        })?;
+        let cells = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => Some(
+                (0..row.len()).map(|cell| row.get(cell).unwrap_or_default().to_owned()).collect(),
+            ),
+            _ => None,
+        };
+        Ok(messages.iter().filter_map(cells).collect())
     }
 
     pub async fn execute(&self, script: &str) -> Result<()> {

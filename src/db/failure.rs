@@ -35,6 +35,7 @@ pub(crate) struct Raised {
     pub context: String,
     pub table: String,
     pub column: String,
+    pub constraint: String,
     severity: String,
 }
 
@@ -55,6 +56,7 @@ impl Raised {
             context: field(b'W')?,
             table: field(b't')?,
             column: field(b'c')?,
+            constraint: field(b'n')?,
             severity: field(b'V')?,
         })
     }

@@ -22,6 +22,7 @@ use crate::value::wire::Row;
 const SILENCE_GRACE: Duration = Duration::from_secs(5);
 
 /// The statement that makes a transaction a caller's. It lasts only for that transaction.
+#[derive(Clone)]
 pub(crate) struct Identity {
     /// Each takes the values, then the role.
     for_writes: String,
@@ -52,7 +53,7 @@ impl Identity {
 
 /// The connections on which callers' statements run.
 pub(crate) struct Pipeline {
-    pub(super) pool: Pool<Connector>,
+    pool: Pool<Connector>,
     /// Goes up when the schema has changed, which outdates every prepared statement.
     schema_epoch: AtomicU64,
     /// The leases, and the cancellations that follow some of them.
@@ -191,6 +192,11 @@ pub(super) struct Lease {
 impl Lease {
     pub fn connection(&mut self) -> &mut Connection {
         self.connection.as_mut().expect("a lease holds its connection until it ends")
+    }
+
+    /// After one connection is lost, the idle ones have probably gone with it.
+    pub fn discard_others(&self) {
+        self.connection.iter().filter_map(Object::pool).for_each(|pool| pool::discard_idle(&pool));
     }
 
     fn discard(mut self) {

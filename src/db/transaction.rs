@@ -1,26 +1,28 @@
 //! Several statements as one caller, for work that must look before it commits.
 
+use std::time::Duration;
+
+use super::Failure;
 use super::connection::{Fault, Step};
 use super::pipeline::{Identity, Lease, Pipeline, lost, outcome_unknown};
-use super::{Failure, pool};
 use crate::error::{Code, Result};
 use crate::plan::Statement;
 use crate::value::wire::Row;
 
 /// Dropping it closes its connection, which rolls it back.
-pub(crate) struct Transaction<'a> {
-    pipeline: &'a Pipeline,
+pub(crate) struct Transaction {
+    patience: Duration,
     lease: Lease,
 }
 
 impl Pipeline {
     /// The transaction has taken the caller's identity by the time that anybody holds it.
-    pub async fn begin(&self, identity: &Identity, role: &str) -> Result<Transaction<'_>> {
-        let mut transaction = Transaction { pipeline: self, lease: self.lease().await? };
+    pub async fn begin(&self, identity: &Identity, role: &str) -> Result<Transaction> {
+        let mut transaction = Transaction { patience: self.patience(), lease: self.lease().await? };
         let claim = self.claim(transaction.lease.connection(), identity, true);
         let steps =
             [Step::bare("BEGIN"), Step { text: &claim, parameters: &identity.values_as(role) }];
-        match transaction.exchange(&steps, &mut drop).await {
+        match transaction.exchange(&steps, 0, &mut drop).await {
             Ok(_) => Ok(transaction),
             Err(Fault::Raised(raised)) => Err(Code::of(&raised.state).because(raised.message)),
             Err(Fault::Lost { cause, .. }) => Err(lost(&cause)),
@@ -28,24 +30,54 @@ impl Pipeline {
     }
 }
 
-impl Transaction<'_> {
+impl Transaction {
     /// Returns how many rows the statement touched.
     pub async fn run(
         &mut self,
         statement: &Statement,
         on_row: &mut (impl FnMut(Row) + Send),
     ) -> Result<u64, Failure> {
+        self.run_after(&[], statement, on_row).await
+    }
+
+    /// The same, but a statement that Postgres refuses leaves the transaction as it was before.
+    pub async fn attempt(
+        &mut self,
+        statement: &Statement,
+        on_row: &mut (impl FnMut(Row) + Send),
+    ) -> Result<u64, Failure> {
+        let outcome = self.run_after(&["SAVEPOINT attempt"], statement, on_row).await;
+        if matches!(outcome, Err(Failure::Refused(_))) {
+            self.exchange(&[Step::bare("ROLLBACK TO attempt")], 0, &mut drop).await.ok();
+        }
+        outcome
+    }
+
+    /// Rolls back, with the error that a commit would have met.
+    pub async fn check_and_roll_back(mut self) -> Result<(), Failure> {
+        let checked = self
+            .exchange(&["SET CONSTRAINTS ALL IMMEDIATE", "ROLLBACK"].map(Step::bare), 0, &mut drop)
+            .await;
+        let Err(fault) = checked else { return Ok(()) };
+        self.roll_back().await;
+        Err(uncommitted(fault))
+    }
+
+    async fn run_after(
+        &mut self,
+        before: &[&str],
+        statement: &Statement,
+        on_row: &mut (impl FnMut(Row) + Send),
+    ) -> Result<u64, Failure> {
         let parameters: Vec<_> = statement.parameters().iter().map(String::as_str).collect();
-        let mut steps = vec![Step { text: statement.text(), parameters: &parameters }];
+        let mut steps: Vec<_> = before.iter().copied().map(Step::bare).collect();
+        steps.push(Step { text: statement.text(), parameters: &parameters });
         steps.extend(statement.check.as_deref().map(Step::bare));
-        self.exchange(&steps, on_row).await.map_err(|fault| match fault {
-            Fault::Raised(raised) => Failure::Refused(raised),
-            Fault::Lost { cause, .. } => lost(&cause).into(),
-        })
+        self.exchange(&steps, before.len(), on_row).await.map_err(uncommitted)
     }
 
     pub async fn commit(mut self) -> Result<(), Failure> {
-        match self.exchange(&[Step::bare("COMMIT")], &mut drop).await {
+        match self.exchange(&[Step::bare("COMMIT")], 0, &mut drop).await {
             Ok(_) => Ok(()),
             Err(Fault::Raised(raised)) => Err(Failure::Refused(raised)),
             Err(Fault::Lost { cause, .. }) => Err(outcome_unknown(&cause).into()),
@@ -55,23 +87,30 @@ impl Transaction<'_> {
     /// Keeps the connection, if it still answers.
     pub async fn roll_back(mut self) {
         if self.lease.connection().is_idle {
-            self.exchange(&[Step::bare("ROLLBACK")], &mut drop).await.ok();
+            self.exchange(&[Step::bare("ROLLBACK")], 0, &mut drop).await.ok();
         }
     }
 
     async fn exchange(
         &mut self,
         steps: &[Step<'_>],
+        main: usize,
         on_row: &mut (impl FnMut(Row) + Send),
     ) -> Result<u64, Fault> {
-        let exchange = self.lease.connection().exchange(steps, 0, on_row);
+        let exchange = self.lease.connection().exchange(steps, main, on_row);
         let silence =
             Fault::Lost { cause: "the server did not answer".to_owned(), may_have_committed: true };
-        let outcome =
-            tokio::time::timeout(self.pipeline.patience(), exchange).await.unwrap_or(Err(silence));
+        let outcome = tokio::time::timeout(self.patience, exchange).await.unwrap_or(Err(silence));
         if matches!(outcome, Err(Fault::Lost { .. })) {
-            pool::discard_idle(&self.pipeline.pool);
+            self.lease.discard_others();
         }
         outcome
+    }
+}
+
+fn uncommitted(fault: Fault) -> Failure {
+    match fault {
+        Fault::Raised(raised) => Failure::Refused(raised),
+        Fault::Lost { cause, .. } => lost(&cause).into(),
     }
 }

@@ -2,6 +2,7 @@
 
 mod account;
 mod binaries;
+mod cached;
 mod cluster;
 mod download;
 mod launch;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 
 pub use binaries::Binaries;
+pub(crate) use cached::CachedServer;
 use cluster::{Cluster, Durability};
 use membership::Membership;
 

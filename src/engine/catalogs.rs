@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use crate::caller::Caller;
+use crate::caller::{Caller, Standing};
 use crate::catalog::Catalog;
 use crate::error::{Code, Result};
 use crate::introspect::{Snapshot, facts};
@@ -19,9 +19,9 @@ use crate::setup::SetupOptions;
 
 const BACKGROUND_CHECK_EVERY: Duration = Duration::from_secs(2);
 
-/// One for users and one for admins.
+/// One for each standing.
 #[derive(Default)]
-pub(super) struct Catalogs([Slot; 2]);
+pub(super) struct Catalogs([Slot; 3]);
 
 #[derive(Default)]
 struct Slot {
@@ -65,8 +65,8 @@ impl Version {
 
 impl Engine {
     pub(super) fn cached_catalog(&self, caller: &Caller) -> Option<Arc<Catalog>> {
-        let for_admins = caller.is_admin();
-        let mut loaded = self.slot(for_admins).loaded();
+        let standing = caller.standing();
+        let mut loaded = self.slot(standing).loaded();
         let loaded = loaded.as_mut()?;
         let now = Instant::now();
         if now >= loaded.next_check {
@@ -77,14 +77,14 @@ impl Engine {
             loaded.next_check = now + BACKGROUND_CHECK_EVERY;
             let engine = self.clone();
             // A failure here is met again, and reported, by the call that it matters to.
-            tokio::spawn(async move { engine.verified(for_admins).await.ok() });
+            tokio::spawn(async move { engine.verified(standing).await.ok() });
         }
         loaded.version.catalog(caller).ok()
     }
 
     /// The catalog as of now. It is the same `Arc` as before unless something has changed.
     pub(super) async fn verified_catalog(&self, caller: &Caller) -> Result<Arc<Catalog>> {
-        self.verified(caller.is_admin()).await?.catalog(caller)
+        self.verified(caller.standing()).await?.catalog(caller)
     }
 
     /// Makes the next call look again, after a change that this process made.
@@ -93,8 +93,8 @@ impl Engine {
         self.0.pipeline.forget_statements();
     }
 
-    async fn verified(&self, for_admins: bool) -> Result<Arc<Version>> {
-        let (slot, asked) = (self.slot(for_admins), Instant::now());
+    async fn verified(&self, standing: Standing) -> Result<Arc<Version>> {
+        let (slot, asked) = (self.slot(standing), Instant::now());
         let _turn = slot.verifying.lock().await;
         let known = slot.loaded().clone();
         // Calls that queued up together share one check.
@@ -107,12 +107,12 @@ impl Engine {
         let definitions = self.definitions().await.inspect_err(|_| self.forget_catalogs())?;
         self.start().await?;
         let known = known.map(|known| known.version);
-        let mut version = self.load(for_admins, definitions.as_ref(), known.as_ref()).await;
+        let mut version = self.load(standing, definitions.as_ref(), known.as_ref()).await;
         if version.as_ref().is_err_and(|error| error.code == Code::NotSetUp)
             && self.source().is_embedded()
         {
             self.set_up(SetupOptions::default()).await?;
-            version = self.load(for_admins, definitions.as_ref(), None).await;
+            version = self.load(standing, definitions.as_ref(), None).await;
         }
         let version = version?;
         if known.is_some_and(|known| known.fingerprint != version.fingerprint) {
@@ -125,7 +125,7 @@ impl Engine {
 
     async fn load(
         &self,
-        for_admins: bool,
+        standing: Standing,
         definitions: Option<&Arc<Definitions>>,
         known: Option<&Arc<Version>>,
     ) -> Result<Arc<Version>> {
@@ -141,7 +141,7 @@ impl Engine {
                     return Ok(known);
                 }
                 let snapshot =
-                    Snapshot::read(owner, &engine.0.exposure, definitions, for_admins).await?;
+                    Snapshot::read(owner, &engine.0.exposure, definitions, standing).await?;
                 Ok(Arc::new(Version { fingerprint, snapshot, catalogs: Mutex::default() }))
             })
         });
@@ -156,7 +156,7 @@ impl Engine {
             .is_none_or(|(files, definitions)| files.still_say(definitions))
     }
 
-    fn slot(&self, for_admins: bool) -> &Slot {
-        &self.0.catalogs.0[usize::from(for_admins)]
+    fn slot(&self, standing: Standing) -> &Slot {
+        &self.0.catalogs.0[standing as usize]
     }
 }

@@ -3,18 +3,19 @@
 use serde_json::Value;
 
 use super::Session;
-use crate::catalog::{Catalog, Collection};
+use crate::catalog::{Catalog, Collection, Field};
 use crate::db::Transaction;
 use crate::error::{Code, Result};
 use crate::limits;
-use crate::plan::Statement;
 use crate::plan::links::{Links, too_many};
 use crate::plan::write::Write;
+use crate::plan::{Statement, read};
+use crate::request::Query;
 use crate::value::render;
 use crate::value::wire::{Row, Unexpected};
 
 struct Linker<'a> {
-    transaction: Transaction<'a>,
+    transaction: &'a mut Transaction,
     catalog: &'a Catalog,
 }
 
@@ -26,15 +27,18 @@ impl Session {
         write: &Write<'_>,
     ) -> Result<(u64, Option<Row>)> {
         self.refuse_if_read_only(&write.statement)?;
-        let transaction = self.engine.0.pipeline.begin(&self.identity, &catalog.role).await?;
-        let mut linker = Linker { transaction, catalog };
-        match linker.write(write).await {
-            Ok(written) => linker.commit(write).await.map(|()| written),
-            Err(error) => {
-                linker.transaction.roll_back().await;
-                Err(error)
-            }
+        if let Some(mut transaction) = self.rehearsing(catalog, true).await? {
+            return Linker { transaction: &mut transaction, catalog }.write(write).await;
         }
+        let mut transaction = self.begin(catalog).await?;
+        let written = Linker { transaction: &mut transaction, catalog }.write(write).await;
+        if written.is_err() {
+            transaction.roll_back().await;
+            return written;
+        }
+        let explained =
+            |failure| super::refusal::of(failure, catalog, write.collection, &write.statement);
+        transaction.commit().await.map_err(explained).and(written)
     }
 }
 
@@ -57,6 +61,13 @@ impl Linker<'_> {
                 )));
             }
         }
+        // A row can be among its own links, and then they have changed it.
+        if write.links.iter().any(|links| std::ptr::eq(links.holder(), write.collection)) {
+            let id = key_in(write.collection, &write.shape.fields, &row)?;
+            let (again, _) =
+                read::one(self.catalog, &write.collection.name, &id, &Query::default())?;
+            return Ok((count, self.run(write.collection, &again).await?.1.pop().or(Some(row))));
+        }
         Ok((count, Some(row)))
     }
 
@@ -74,9 +85,8 @@ impl Linker<'_> {
 
         let (mut kept, mut unwanted) = (vec![None; links.wanted.len()], Vec::new());
         for row in self.run(links.holder(), &links.present(own)?).await?.1 {
-            let key = std::iter::zip(links.holder().key_fields(), row.cells());
-            let key = key.map(|(field, cell)| Ok((field.name.clone(), render::to_value(cell)?)));
-            let key = Value::Object(key.collect::<Result<_, Unexpected>>()?);
+            let key =
+                key_in(links.holder(), &links.holder().key_fields().collect::<Vec<_>>(), &row)?;
             match place(&row)?.checked_sub(1) {
                 Some(index) => kept[index] = Some(key),
                 None => unwanted.push(key),
@@ -121,16 +131,16 @@ impl Linker<'_> {
         let ran = self.transaction.run(statement, &mut |row| rows.push(row)).await;
         Ok((
             ran.map_err(|failure| {
-                super::refusal::of(failure, &self.catalog.role, collection, statement)
+                super::refusal::of(failure, self.catalog, collection, statement)
             })?,
             rows,
         ))
     }
+}
 
-    async fn commit(self, write: &Write<'_>) -> Result<()> {
-        let committed = self.transaction.commit().await;
-        committed.map_err(|failure| {
-            super::refusal::of(failure, &self.catalog.role, write.collection, &write.statement)
-        })
-    }
+/// The id of a row whose cells start with those of `fields`.
+fn key_in(collection: &Collection, fields: &[&Field], row: &Row) -> Result<Value, Unexpected> {
+    let parts = std::iter::zip(fields, row.cells()).filter(|(field, _)| collection.is_key(field));
+    let parts = parts.map(|(field, cell)| Ok((field.name.clone(), render::to_value(cell)?)));
+    parts.collect::<Result<_, _>>().map(Value::Object)
 }

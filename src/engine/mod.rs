@@ -2,21 +2,27 @@
 //! writes the rows as JSON. Every interface calls this, and nothing else reaches a row.
 
 mod catalogs;
+mod explain;
+mod explanation;
 mod links;
 mod page;
 mod project;
 mod read;
 mod refusal;
+mod rehearsal;
 mod row;
 mod write;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+pub(crate) use explain::{Attempt, Image};
+pub use explanation::{Explanation, Outcome};
 pub use write::Written;
 
 use crate::caller::Caller;
 use crate::catalog::{Catalog, Collection};
-use crate::db::{Control, Identity, Pipeline, PoolOptions, Source};
+use crate::db::{Control, Identity, Pipeline, PoolOptions, Source, Transaction};
 use crate::error::{Code, Result};
 use crate::introspect::{Exposure, Served};
 use crate::loader::ProjectFiles;
@@ -24,6 +30,7 @@ use crate::plan::Statement;
 use crate::setup::{self, SetupOptions, SetupReport};
 use crate::value::wire::Row;
 use catalogs::Catalogs;
+use rehearsal::Rehearsal;
 
 /// One database, ready for any number of callers. Clones share its pool and its catalog.
 #[derive(Clone)]
@@ -97,7 +104,7 @@ impl Engine {
 
     /// The way to make calls as one caller.
     pub fn session(&self, caller: Caller) -> Session {
-        Session { engine: self.clone(), identity: Identity::of(&caller), caller }
+        Session { engine: self.clone(), identity: Identity::of(&caller), caller, rehearsal: None }
     }
 
     /// Where the database is.
@@ -108,8 +115,8 @@ impl Engine {
     /// Prepares the database: roles, schema `rebase` and grants. It is safe to run again.
     pub async fn set_up(&self, options: SetupOptions) -> Result<SetupReport> {
         let definitions = self.definitions().await?;
-        let model = definitions.as_ref().and_then(|definitions| definitions.model.as_ref());
-        setup::run(&self.0.control, Served { exposure: &self.0.exposure, model }, options).await
+        setup::run(&self.0.control, Served::of(&self.0.exposure, definitions.as_deref()), options)
+            .await
     }
 
     /// Waits until no query is running, not even one of a cancelled call. Call it before exiting.
@@ -123,6 +130,7 @@ pub struct Session {
     engine: Engine,
     caller: Caller,
     identity: Identity,
+    rehearsal: Option<Box<Rehearsal>>,
 }
 
 impl Session {
@@ -175,9 +183,33 @@ impl Session {
         mut on_row: impl FnMut(Row) + Send,
     ) -> Result<u64> {
         self.refuse_if_read_only(statement)?;
-        let ran =
-            self.engine.0.pipeline.run(&self.identity, &catalog.role, statement, &mut on_row).await;
-        ran.map_err(|failure| refusal::of(failure, &catalog.role, collection, statement))
+        let rehearsing = if self.rehearsal.is_some() {
+            Box::pin(self.rehearsing(catalog, statement.writes())).await?
+        } else {
+            None
+        };
+        let ran = match rehearsing {
+            Some(mut transaction) => Box::pin(transaction.attempt(statement, &mut on_row)).await,
+            None => {
+                self.engine
+                    .0
+                    .pipeline
+                    .run(&self.identity(catalog), &catalog.role, statement, &mut on_row)
+                    .await
+            }
+        };
+        ran.map_err(|failure| refusal::of(failure, catalog, collection, statement))
+    }
+
+    async fn begin(&self, catalog: &Catalog) -> Result<Transaction> {
+        self.engine.0.pipeline.begin(&self.identity(catalog), &catalog.role).await
+    }
+
+    fn identity(&self, catalog: &Catalog) -> Cow<'_, Identity> {
+        match &catalog.claimed_role {
+            Some(role) => Cow::Owned(Identity::of(&self.caller.for_supabase(role))),
+            None => Cow::Borrowed(&self.identity),
+        }
     }
 
     fn refuse_if_read_only(&self, statement: &Statement) -> Result<()> {

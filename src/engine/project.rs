@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Engine;
+use crate::caller::Standing;
 use crate::error::{Code, Result};
 use crate::introspect::{Served, roles};
 use crate::loader::{Definitions, ProjectFiles};
-use crate::model::Model;
 use crate::schema::Schema;
 use crate::setup::SetupOptions;
 
@@ -22,11 +22,11 @@ impl Engine {
         loading.await.map_err(|cause| Code::InvalidProject.because(cause.to_string()))?.map(Some)
     }
 
-    pub(crate) fn schema<'a>(&'a self, model: Option<&'a Model>) -> Schema<'a> {
+    pub(crate) fn schema<'a>(&'a self, definitions: &'a Definitions) -> Schema<'a> {
         let overrides = self.files().map(|files| files.overrides().clone()).unwrap_or_default();
         Schema {
             control: &self.0.control,
-            served: Served { exposure: &self.0.exposure, model },
+            served: Served::of(&self.0.exposure, Some(definitions)),
             grants: overrides.grants,
             lock_timeout: overrides.lock_timeout,
         }
@@ -35,10 +35,15 @@ impl Engine {
     /// Gives the embedded database the files' additive changes, once.
     pub(crate) async fn start(&self) -> Result<()> {
         let starting = async || {
-            let definitions = self.definitions().await?;
-            let model = definitions.as_ref().and_then(|definitions| definitions.model.as_ref());
-            if let Some(model) = model.filter(|_| self.source().is_embedded()) {
-                self.schema(Some(model)).catch_up(model).await?.into_iter().for_each(crate::notice);
+            if let Some(definitions) = self.definitions().await?
+                && let Some(model) =
+                    definitions.model.as_ref().filter(|_| self.source().is_embedded())
+            {
+                self.schema(&definitions)
+                    .catch_up(model)
+                    .await?
+                    .into_iter()
+                    .for_each(crate::notice);
             }
             Ok(())
         };
@@ -50,7 +55,7 @@ impl Engine {
         let checking = self.0.control.inspect(|owner| {
             let exposure = self.0.exposure.clone();
             Box::pin(async move {
-                roles::request_role(owner, Served { exposure: &exposure, model: None }, false).await
+                roles::request_role(owner, Served::of(&exposure, None), Standing::User).await
             })
         });
         match checking.await {

@@ -2,7 +2,7 @@
 
 use tokio_postgres::error::SqlState;
 
-use crate::catalog::Collection;
+use crate::catalog::{Catalog, Collection};
 use crate::db::{Failure, Raised};
 use crate::error::{Code, Error};
 use crate::introspect::is_guard_failure;
@@ -10,32 +10,40 @@ use crate::plan::{Statement, cascade, tenant};
 
 pub(super) fn of(
     failure: Failure,
-    role: &str,
+    catalog: &Catalog,
     collection: &Collection,
     statement: &Statement,
 ) -> Error {
     match failure {
-        Failure::Refused(raised) => explain(&raised, role, collection, statement),
+        Failure::Refused(raised) => explain(&raised, catalog, collection, statement),
         Failure::Other(error) => error,
     }
 }
 
-fn explain(raised: &Raised, role: &str, collection: &Collection, statement: &Statement) -> Error {
-    let (message, name) = (&raised.message, &collection.name);
+fn explain(
+    raised: &Raised,
+    catalog: &Catalog,
+    collection: &Collection,
+    statement: &Statement,
+) -> Error {
+    let (name, role) = (&collection.name, &catalog.role);
+    let is_telling =
+        raised.state.code().starts_with("23") && catalog.hides(&raised.table, &raised.constraint);
+    let message = if is_telling { "A constraint refuses this" } else { &raised.message };
+    let or_trash =
+        if collection.rules.soft_delete.is_some() { " That row may be in the trash." } else { "" };
     let as_raised = |advice: &str| Code::of(&raised.state).because(format!("{message}.{advice}"));
     let routine = raised.routine.as_str();
 
     match raised.state {
         _ if is_guard_failure(raised) => Code::SchemaDrift.because(format!("{name:?} changed during the call. Try again.")),
         SqlState::UNDEFINED_OBJECT if message.contains(cascade::TRIPWIRE) => Code::DeleteCascades.because(
-            "This delete would also delete or unlink other rows, so nothing was deleted. Delete or move those first.",
+            "This delete would also delete or unlink other rows, so nothing was deleted. Delete or move those first. Rows in a trash count until they are deleted with `hard`.",
         ),
         SqlState::UNDEFINED_OBJECT if message.contains(tenant::REQUIRED) => Code::TenantRequired.because(format!(
             "This caller has no tenant, or more than one. Name the tenant of the new row of {name:?}."
         )),
-        SqlState::UNDEFINED_OBJECT if message.contains(tenant::MISMATCH) => Code::TenantMismatch.because(format!(
-            "A row of {name:?} must belong to one of this caller's tenants. Nothing changed."
-        )),
+        SqlState::UNDEFINED_OBJECT if message.contains(tenant::MISMATCH) => tenant::mismatch(name),
         SqlState::INSUFFICIENT_PRIVILEGE if routine == "ExecWithCheckOptions" => Code::WriteDenied.because(format!(
             "Row-level security does not let this caller store such a row in {name:?}. Nothing changed."
         )),
@@ -70,7 +78,7 @@ fn explain(raised: &Raised, role: &str, collection: &Collection, statement: &Sta
             }
         }
         SqlState::FEATURE_NOT_SUPPORTED if statement.deletes() => as_raised(" A rule that replaces a delete needs a RETURNING clause; or update the row instead."),
-        SqlState::UNIQUE_VIOLATION => as_raised(" Use another value, or update the row that has this one."),
+        SqlState::UNIQUE_VIOLATION => as_raised(&format!(" Use another value, or update the row that has this one.{or_trash}")),
         SqlState::FOREIGN_KEY_VIOLATION if statement.deletes() => {
             as_raised(" Delete or unlink the rows that point at this one first.")
         }

@@ -93,6 +93,11 @@ impl Session {
                 Err(error) if error.code == Code::DeleteCascades => {
                     return Err(Box::pin(self.naming_dependents(error, table, id)).await);
                 }
+                Err(error) if error.code == Code::WriteDenied && is_kept => {
+                    return Err(Code::WriteDenied.because(format!(
+                        "The row cannot go to the trash of {collection:?}, as its select and update policies do not pass a deleted row. Nothing changed."
+                    )));
+                }
                 result => return result.map(|_| is_kept),
             }
             match look().await? {

@@ -42,6 +42,10 @@ pub(super) fn build(
         let declared = model.and_then(|model| model.on_table(&table.table_name()));
         let name = declared.map_or(name, |declared| declared.slug.clone());
         let key = key_index(table);
+        let spans_tenants = declared
+            .and_then(|own| own.tenant.as_ref())
+            .is_some_and(|tenant| viewer.holds_any(&tenant.bypass_roles));
+        let binding = viewer.policies.map(|all| binding_policies(table, all, spans_tenants));
         Collection {
             schema: table.schema.clone(),
             table: table.name.clone(),
@@ -54,7 +58,9 @@ pub(super) fn build(
             key: key.and_then(|index| table.positions(&index.columns)).unwrap_or_default(),
             relations: Vec::new(),
             closed: refusal(table, &name, viewer),
-            policies_binding_admins: viewer.policies.and_then(|all| binding_policies(table, all)),
+            oid: table.oid,
+            is_read_whole: matches!(binding, Some(None)),
+            policies_binding_admins: binding.flatten(),
             guard: guard::for_table(table, viewer.role),
             key_guard: key.map(guard::for_key).unwrap_or_default(),
             name,
@@ -122,12 +128,12 @@ fn refusal(table: &Table, name: &str, viewer: &Viewer<'_>) -> Option<Error> {
 }
 
 /// The read policies of a table or of a view's tables, unless they plainly pass an admin.
-fn binding_policies(table: &Table, all: &[Policy]) -> Option<PolicySummary> {
+fn binding_policies(table: &Table, all: &[Policy], spans_tenants: bool) -> Option<PolicySummary> {
     let mut summary = None::<PolicySummary>;
     for source in table.sources.iter().filter(|s| s.gap.is_none() && s.view_version.is_none()) {
         let (reading, foreign): (Vec<_>, Vec<_>) = policies_of(all, source.oid)
             .iter()
-            .filter(|p| p.covers_reads)
+            .filter(|p| p.covers_reads && !(spans_tenants && p.name.ends_with("_tenant_scope")))
             .partition(|p| p.binds_role);
         let passes_admins =
             |p: &&Policy| p.is_always_true || p.name.ends_with("_default_admin_read");

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::collections::Viewer;
-use super::facts::{Table, TablePolicies};
+use super::facts::Table;
 use super::guard;
+use super::policies::TablePolicies;
 use crate::catalog::rules::{FieldRules, SoftDelete, Stamp, Verdict};
 use crate::catalog::{Collection, Field, FieldAccess, Link, ReadAs, Relation, Step, json_key};
 use crate::error::{Code, Error};
-use crate::model::policy::Claim;
+use crate::model::policy::{Claim, Operation};
 use crate::model::{self, Auto, Filling, Kind, Model, Purpose, RelationKind, TableName};
 use crate::value::Scalar;
 
@@ -132,7 +133,7 @@ fn adopt(
             field,
             delete_policies: Verdict {
                 condition: delete_policies
-                    .map_or("false".to_owned(), |found| found.condition.clone()),
+                    .map_or("false".to_owned(), |found| found.condition(Operation::Delete)),
                 guard: guard::for_policies(
                     table,
                     delete_policies.map_or("", |found| &found.version),
@@ -205,6 +206,7 @@ fn adopt_field(
             Some(Auto::UserOnCreate) => Some(Stamp { sql: author(), is_renewed: false }),
             Some(Auto::OnCreate) | None => None,
         },
+        tenant_target: None,
         defaults_when_null: declared.filling != Filling::Nothing
             && property.default_value.is_none(),
     };
@@ -225,10 +227,21 @@ fn write_refusal(property: &model::Property, viewer: &Viewer<'_>) -> Option<Code
 /// Gives each collection the relations that its caller may follow.
 pub(super) fn link(model: &Model, collections: &mut [Collection], viewer: &Viewer<'_>) {
     let positions = positions(collections);
+    // A junction's links are as restricted from every side as they are from one.
+    let mut over = HashMap::<_, Vec<_>>::new();
+    for relation in model.collections.iter().flat_map(|declared| &declared.relations) {
+        if relation.kind == RelationKind::ManyToMany {
+            over.entry(&relation.hops[0].table).or_default().push(&relation.property);
+        }
+    }
     for declared in &model.collections {
         let source = positions[&declared.table];
+        note_tenant_targets(declared, &positions, collections);
         let resolve = |relation: &model::Relation| {
-            let (property, mut from) = (&relation.property, source);
+            let others =
+                relation.hops.iter().filter_map(|hop| over.get(&hop.table)).flatten().copied();
+            let (mut properties, mut from) =
+                (std::iter::once(&relation.property).chain(others), source);
             let step = |hop: &model::Hop| {
                 let to = *positions.get(&hop.table)?;
                 let (here, there) =
@@ -240,8 +253,9 @@ pub(super) fn link(model: &Model, collections: &mut [Collection], viewer: &Viewe
                     hop.on.iter().map(|pairs| pairs.iter().map(pair).collect::<Option<Vec<_>>>());
                 Some(Step { to, on: ways.next()??, or_on: ways.collect::<Option<_>>()? })
             };
-            let is_visible =
-                !property.is_kept_from_agents && viewer.may(property.access.read.as_deref());
+            let is_visible = properties.clone().all(|property| {
+                !property.is_kept_from_agents && viewer.may(property.access.read.as_deref())
+            });
             let steps: Vec<_> =
                 relation.hops.iter().map(step).collect::<Option<_>>().filter(|_| is_visible)?;
             let is_own_junction =
@@ -251,11 +265,33 @@ pub(super) fn link(model: &Model, collections: &mut [Collection], viewer: &Viewe
                 kind: relation.kind,
                 is_to_many: relation.is_to_many,
                 has_pivot: relation.kind == RelationKind::ManyToMany && is_own_junction,
-                refusal: write_refusal(property, viewer),
+                refusal: properties.find_map(|property| write_refusal(property, viewer)),
                 steps,
             })
         };
         let relations = declared.relations.iter().filter_map(resolve).collect();
         collections[source].relations = relations;
+    }
+}
+
+fn note_tenant_targets(
+    declared: &model::Collection,
+    positions: &HashMap<TableName, usize>,
+    collections: &mut [Collection],
+) {
+    let position = |collection: &Collection, column: &str| {
+        collection.fields.iter().position(|field| field.column == column)
+    };
+    let source = positions[&declared.table];
+    for field in &declared.fields {
+        if let Some(key) = &field.foreign_key
+            && let target = positions[&key.table]
+            && collections[target].rules.tenant.is_some()
+            && let Some(own) = position(&collections[source], &field.column)
+        {
+            let theirs = position(&collections[target], &key.column);
+            collections[source].fields[own].rules.tenant_target =
+                theirs.map(|theirs| (target, theirs));
+        }
     }
 }

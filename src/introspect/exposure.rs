@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::facts::Table;
-use crate::model::Model;
+use crate::loader::Definitions;
+use crate::model::{Model, Settings};
 
 /// Which part of a database is served, and as which role.
 #[derive(Debug, Clone)]
@@ -25,9 +26,24 @@ impl Default for Exposure {
 pub(crate) struct Served<'a> {
     pub exposure: &'a Exposure,
     pub model: Option<&'a Model>,
+    pub settings: Option<&'a Settings>,
 }
 
 impl<'a> Served<'a> {
+    pub fn of(exposure: &'a Exposure, definitions: Option<&'a Definitions>) -> Self {
+        let (model, settings) =
+            definitions.map(|files| (files.model.as_ref(), &files.settings)).unzip();
+        Self { exposure, model: model.flatten(), settings }
+    }
+
+    pub fn anonymous_role(self) -> Option<&'a str> {
+        self.settings?.anonymous_role.as_deref()
+    }
+
+    pub fn is_supabase(self) -> bool {
+        self.settings.is_some_and(|settings| settings.is_supabase)
+    }
+
     pub fn schemas(self) -> BTreeSet<&'a str> {
         // These hold Postgres's data or ours.
         let is_internal = |name: &&str| {
@@ -49,7 +65,7 @@ impl<'a> Served<'a> {
         self.exposure
             .request_role
             .as_deref()
-            .or(self.model.and_then(|model| model.settings.request_role.as_deref()))
+            .or(self.settings.and_then(|settings| settings.request_role.as_deref()))
     }
 
     pub(super) fn retain(self, tables: &mut Vec<Table>) {

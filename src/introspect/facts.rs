@@ -110,14 +110,8 @@ pub(crate) struct Policy {
     pub names_database_user: bool,
     pub roles: Vec<String>,
     pub binds_role: bool,
+    /// Those that it reads, less any that the identity gives under another name.
     pub settings: Vec<String>,
-}
-
-/// What a table's policies ask of one command.
-#[derive(Deserialize)]
-pub(super) struct TablePolicies {
-    pub condition: String,
-    pub version: String,
 }
 
 impl Table {
@@ -177,19 +171,12 @@ pub(crate) async fn policies(
     role: &str,
 ) -> Result<Vec<Policy>> {
     let schemas = array_literal(served.schemas());
-    owner.json(include_str!("../../sql/catalog/policies.sql"), &[&schemas, role]).await
-}
-
-pub(super) async fn delete_policies(
-    owner: &Owner<'_>,
-    tables: &[&Table],
-    role: &str,
-) -> Result<HashMap<u32, TablePolicies>> {
-    if tables.is_empty() {
-        return Ok(HashMap::new());
+    let mut policies: Vec<Policy> =
+        owner.json(include_str!("../../sql/catalog/policies.sql"), &[&schemas, role]).await?;
+    for policy in policies.iter_mut().filter(|_| served.is_supabase()) {
+        policy.settings.retain(|name| !name.starts_with("request.jwt.claim"));
     }
-    let oids = array_literal(tables.iter().map(|table| table.oid.to_string()));
-    owner.json(include_str!("../../sql/catalog/verdicts.sql"), &[&oids, role, "d"]).await
+    Ok(policies)
 }
 
 /// One table's part of what [`policies`] returned, which is sorted by table.

@@ -7,6 +7,7 @@ pub(crate) mod facts;
 mod guard;
 mod names;
 mod overlay;
+pub(crate) mod policies;
 mod relations;
 pub(crate) mod roles;
 mod types;
@@ -14,6 +15,7 @@ mod types;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use crate::caller::Standing;
 use crate::catalog::Catalog;
 use crate::db::Owner;
 use crate::error::Result;
@@ -25,14 +27,16 @@ pub use exposure::Exposure;
 pub(crate) use exposure::Served;
 pub(crate) use guard::is_guard_failure;
 
-/// All that catalogs are built from, for admins or for everybody else, as of one moment.
+/// All that catalogs are built from, for the callers of one database role, as of one moment.
 pub(crate) struct Snapshot {
     role: String,
     is_for_admins: bool,
+    /// The role as a Supabase token would claim it, if that identity is set.
+    claimed_role: Option<String>,
     tables: Vec<facts::Table>,
     types: HashMap<u32, facts::Type>,
     policies: Option<Vec<facts::Policy>>,
-    delete_policies: HashMap<u32, facts::TablePolicies>,
+    delete_policies: HashMap<u32, policies::TablePolicies>,
     pub definitions: Option<Arc<Definitions>>,
     /// The application roles that make a difference to a catalog.
     telling_roles: BTreeSet<String>,
@@ -43,11 +47,14 @@ impl Snapshot {
         owner: &Owner<'_>,
         exposure: &Exposure,
         definitions: Option<Arc<Definitions>>,
-        is_for_admins: bool,
+        standing: Standing,
     ) -> Result<Self> {
-        let model = definitions.as_ref().and_then(|definitions| definitions.model.as_ref());
-        let served = Served { exposure, model };
-        let role = roles::request_role(owner, served, is_for_admins).await?;
+        let (served, is_for_admins) =
+            (Served::of(exposure, definitions.as_deref()), standing == Standing::Admin);
+        let (model, role) = (served.model, roles::request_role(owner, served, standing).await?);
+        let claimed_role = served.is_supabase().then(|| {
+            role.strip_suffix("_admin").filter(|_| is_for_admins).unwrap_or(&role).to_owned()
+        });
         let tables = facts::tables(owner, served, &role).await?;
         // Reading a policy waits for its table, and these only feed a note.
         let policies = if is_for_admins {
@@ -60,13 +67,14 @@ impl Snapshot {
                 .and_then(|model| model.on_table(&table.table_name()))
                 .is_some_and(|own| own.soft_delete.is_some())
         };
-        let keeping: Vec<_> = tables.iter().filter(keeps_deleted).collect();
+        let keeping: Vec<_> = tables.iter().filter(keeps_deleted).map(|table| table.oid).collect();
         Ok(Self {
             types: facts::types(owner, &tables).await?,
-            delete_policies: facts::delete_policies(owner, &keeping, &role).await?,
+            delete_policies: policies::of_tables(owner, &keeping, &role).await?,
             telling_roles: model.map(Model::roles).unwrap_or_default(),
             role,
             is_for_admins,
+            claimed_role,
             tables,
             policies,
             definitions,
@@ -92,23 +100,27 @@ impl Snapshot {
         if let Some(model) = model {
             declared::apply(model, &self.tables, &self.delete_policies, &mut collections, &viewer);
         }
-        overlay.map_or(Ok(()), |overlay| overlay::apply(overlay, &mut collections))?;
+        let hidden_relations =
+            overlay.map_or(Ok(Vec::new()), |overlay| overlay::apply(overlay, &mut collections))?;
         match model {
             Some(model) => declared::link(model, &mut collections, &viewer),
             None => relations::link(&self.tables, &mut collections),
         }
-        Ok(Catalog::new(
+        overlay::hide_relations(hidden_relations, &mut collections);
+        let mut catalog = Catalog::new(
             self.role.clone(),
             overlay.and_then(|overlay| overlay.name.clone()),
             collections,
-        ))
+        );
+        catalog.claimed_role.clone_from(&self.claimed_role);
+        Ok(catalog)
     }
 }
 
 /// Every table of the schemas with its relations, as the login sees them and with nothing hidden.
 pub(crate) async fn as_login(owner: &Owner<'_>, exposure: &Exposure) -> Result<Catalog> {
     let role: String = owner.json("SELECT to_json(current_user)", &[]).await?;
-    let tables = facts::tables(owner, Served { exposure, model: None }, &role).await?;
+    let tables = facts::tables(owner, Served::of(exposure, None), &role).await?;
     let viewer = Viewer { role: &role, is_admin: true, roles: &[], policies: None };
     let mut collections =
         collections::build(&tables, &facts::types(owner, &tables).await?, None, &viewer);

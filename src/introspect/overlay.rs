@@ -2,16 +2,18 @@
 //! something that should be hidden, so that is refused and not passed over.
 
 use crate::catalog::{Collection, find_field};
-use crate::error::{Code, Result};
-use crate::model::Overlay;
+use crate::error::{Code, Error, Result};
+use crate::model::{Overlay, RelationKind};
 
-pub(super) fn apply(overlay: &Overlay, collections: &mut [Collection]) -> Result<()> {
-    let misnamed = |what: &str| {
-        Code::InvalidProject
-            .because(format!("The overlay in rebase.json {what}. Correct it or remove it."))
-    };
+/// Returns the hidden names that are no field's, by their collection's position.
+pub(super) fn apply<'o>(
+    overlay: &'o Overlay,
+    collections: &mut [Collection],
+) -> Result<Vec<(usize, &'o str)>> {
+    let mut others = Vec::new();
     for (name, entry) in &overlay.collections {
-        let Some(collection) = collections.iter_mut().find(|collection| collection.name == *name)
+        let Some((collection, position)) =
+            collections.iter_mut().zip(0..).find(|(collection, _)| collection.name == *name)
         else {
             if entry.hides_anything() {
                 return Err(misnamed(&format!(
@@ -24,10 +26,8 @@ pub(super) fn apply(overlay: &Overlay, collections: &mut [Collection]) -> Result
         collection.description = entry.description.clone().or(collection.description.take());
         collection.look = entry.look.clone();
         for hidden in &entry.hidden_fields {
-            if let Err(fault) = hide_field(collection, hidden) {
-                collection
-                    .closed
-                    .get_or_insert(misnamed(&format!("hides a field of {name:?} that {fault}")));
+            if !hide_field(collection, hidden) {
+                others.push((position, hidden.as_str()));
             }
         }
         let shown = entry.look.display_field.as_ref().and_then(|name| collection.field(name));
@@ -36,21 +36,41 @@ pub(super) fn apply(overlay: &Overlay, collections: &mut [Collection]) -> Result
             collection.hide();
         }
     }
-    Ok(())
+    Ok(others)
 }
 
-fn hide_field(collection: &mut Collection, name: &str) -> Result<(), &'static str> {
+/// Hides what [`apply`] returned, once the relations are known. A junction is hidden whole, or the
+/// other side would still show its links.
+pub(super) fn hide_relations(names: Vec<(usize, &str)>, collections: &mut [Collection]) {
+    for (position, name) in names {
+        let collection = &mut collections[position];
+        let was_unreadable =
+            collection.rules.unreadable.extract_if(.., |known| known == name).count() > 0;
+        let found = collection.relations.extract_if(.., |relation| relation.name == name).next();
+        match found {
+            Some(relation) if relation.kind == RelationKind::ManyToMany => {
+                collections[relation.steps[0].to].hide()
+            }
+            None if !was_unreadable => close(collection, "does not exist"),
+            _ => {}
+        }
+    }
+}
+
+/// Whether there is such a field.
+fn hide_field(collection: &mut Collection, name: &str) -> bool {
     let linked = || {
         collection
             .fields
             .iter()
             .find(|field| field.link.as_ref().is_some_and(|link| link.name == name))
     };
-    let column = find_field(collection.fields.iter(), name)
+    let Some(column) = find_field(collection.fields.iter(), name)
         .or_else(linked)
-        .ok_or("does not exist")?
-        .column
-        .clone();
+        .map(|field| field.column.clone())
+    else {
+        return false;
+    };
     if collection
         .rules
         .search
@@ -58,12 +78,24 @@ fn hide_field(collection: &mut Collection, name: &str) -> Result<(), &'static st
         .flat_map(|search| &search.sources)
         .any(|source| source.column == column)
     {
-        return Err("its search block would give away");
+        close(collection, "its search block would give away");
     }
     for field in collection.fields.iter_mut().filter(|field| field.column == column) {
         let names = [Some(&field.name), field.link.as_ref().map(|link| &link.name)];
         collection.rules.unreadable.retain(|known| !names.contains(&Some(known)));
         field.hide();
     }
-    Ok(())
+    true
+}
+
+/// The field is not named, as it may nearly spell one that is meant to be hidden.
+fn close(collection: &mut Collection, fault: &str) {
+    collection
+        .closed
+        .get_or_insert(misnamed(&format!("hides a field of {:?} that {fault}", collection.name)));
+}
+
+fn misnamed(what: &str) -> Error {
+    Code::InvalidProject
+        .because(format!("The overlay in rebase.json {what}. Correct it or remove it."))
 }

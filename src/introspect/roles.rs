@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde::Deserialize;
 
 use super::Served;
+use crate::caller::Standing;
 use crate::db::Owner;
 use crate::error::{Code, Result};
 use crate::value::array_literal;
@@ -107,13 +108,17 @@ pub(crate) fn refuse_bypass(name: &str, role: &Role) -> Result<()> {
 pub(crate) async fn request_role(
     owner: &Owner<'_>,
     served: Served<'_>,
-    for_admins: bool,
+    standing: Standing,
 ) -> Result<String> {
     let not_set_up =
         |cause: &str| Code::NotSetUp.because(format!("{cause} Run `rebase db setup`."));
 
     let meta = Meta::read(owner).await?;
-    let name = match (served.request_role(), &meta) {
+    let configured = served
+        .anonymous_role()
+        .filter(|_| standing == Standing::Anonymous)
+        .or(served.request_role());
+    let name = match (configured, &meta) {
         (Some(configured), _) => configured,
         (None, Some(meta)) => meta.request_role().unwrap_or(DEFAULT_ROLE),
         (None, None) => return Err(not_set_up("This database has not been prepared.")),
@@ -130,5 +135,9 @@ pub(crate) async fn request_role(
     let is_twin = |twin: &Role| {
         twin.can_be_taken && !twin.bypasses_rls && twin.inherits.iter().any(|role| role == name)
     };
-    Ok(if for_admins && roles.get(&twin).is_some_and(is_twin) { twin } else { name.to_owned() })
+    Ok(if standing == Standing::Admin && roles.get(&twin).is_some_and(is_twin) {
+        twin
+    } else {
+        name.to_owned()
+    })
 }

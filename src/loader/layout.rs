@@ -19,6 +19,7 @@ pub(crate) struct Layout {
     pub drizzle_schema: PathBuf,
     pub migrations: PathBuf,
     pub sdk: PathBuf,
+    pub suites: PathBuf,
     /// Without a `rebase.json`, directories of these names are some other program's.
     pub has_manifest: bool,
 }
@@ -34,14 +35,15 @@ impl Layout {
             path.exists()
         };
         let candidates = [directory.join(MANIFEST), directory.join("app").join(MANIFEST)];
-        let found = candidates.iter().find(|path| exists(path));
+        // With no directory, as for a schema that a test gives as text, there are no files.
+        let found = candidates.iter().find(|path| directory.is_absolute() && exists(path));
         let file = found.unwrap_or(&candidates[0]);
         let root = file.parent().unwrap_or(directory);
 
         let failure = |line, message| Failure { file: file.clone(), line, message };
         let text =
             crate::text_file::read(file).map_err(|error| failure(None, format!("{error:#}")))?;
-        let manifest = match text.filter(|text| !text.trim().is_empty()) {
+        let manifest = match text.filter(|text| found.is_some() && !text.trim().is_empty()) {
             Some(text) => crate::json::parse_strictly(&text).map_err(|error| {
                 failure(Some(error.line()), format!("This is not valid JSON: {error}"))
             })?,
@@ -67,6 +69,7 @@ impl Layout {
                 .map_or(backend.join("src/schema.generated.ts"), |path| root.join(path)),
             migrations: backend.join("drizzle/migrations"),
             sdk: root.join("generated/sdk"),
+            suites: root.join("policies"),
             has_manifest: found.is_some(),
         };
         Ok((layout, Overlay::read(&manifest.get("overlay"))?))

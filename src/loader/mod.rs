@@ -16,7 +16,9 @@ use serde_json::Value;
 pub(crate) use layout::{BLANK_MANIFEST, Layout, MANIFEST};
 
 use crate::error::{Code, Error, Result};
-use crate::model::{Declaration, Declarations, Fault, Model, Overlay, Overrides, Warnings};
+use crate::model::{
+    Declaration, Declarations, Fault, Model, Overlay, Overrides, Settings, Warnings,
+};
 use sandbox::{Extract, Sandbox};
 
 /// Mostly untouched. The parser recurses once for each operator of a long expression.
@@ -26,10 +28,18 @@ const STACK_BYTES: usize = 512 << 20;
 #[derive(Debug)]
 pub(crate) struct ProjectFiles {
     directory: PathBuf,
-    /// In place of the layout's.
-    collections: Option<PathBuf>,
+    collections: Collections,
     overrides: Overrides,
     last: Mutex<Option<(Stamps, Arc<Definitions>)>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Collections {
+    /// Where the layout has them.
+    Usual,
+    At(PathBuf),
+    /// They, and the overlay, are about some other database.
+    Ignored,
 }
 
 /// What the files said at one moment.
@@ -37,6 +47,7 @@ pub(crate) struct ProjectFiles {
 pub(crate) struct Definitions {
     pub layout: Layout,
     pub overlay: Overlay,
+    pub settings: Settings,
     /// Absent if there are no collection files, and the database's tables are served as they are.
     pub model: Option<Model>,
     pub warnings: Vec<String>,
@@ -47,7 +58,7 @@ impl ProjectFiles {
     pub fn new(directory: &Path, overrides: Overrides) -> Self {
         Self {
             directory: directory.to_owned(),
-            collections: None,
+            collections: Collections::Usual,
             overrides,
             last: Mutex::default(),
         }
@@ -55,7 +66,23 @@ impl ProjectFiles {
 
     /// The same project, with its collections in this directory or file.
     pub fn with_collections(&self, path: PathBuf) -> Self {
-        Self { collections: Some(path), ..Self::new(&self.directory, self.overrides.clone()) }
+        Self {
+            collections: Collections::At(path),
+            ..Self::new(&self.directory, self.overrides.clone())
+        }
+    }
+
+    /// The same project, of which only the settings count.
+    pub fn only_settings(&self) -> Self {
+        Self {
+            collections: Collections::Ignored,
+            ..Self::new(&self.directory, self.overrides.clone())
+        }
+    }
+
+    /// Where the servers for the project's tests are kept.
+    pub fn test_shelf(&self) -> PathBuf {
+        self.directory.join(".rebase/test")
     }
 
     pub fn overrides(&self) -> &Overrides {
@@ -94,19 +121,35 @@ impl ProjectFiles {
 
     fn load(&self, stamps: &mut Stamps) -> Result<Definitions, Failure> {
         let warnings = Warnings::new(self.overrides.is_strict);
-        let (mut layout, overlay) = Layout::read(&self.directory, stamps, &warnings)?;
-        layout.collections = self.collections.clone().unwrap_or(layout.collections);
-        let is_declared =
-            self.collections.is_some() || layout.has_manifest && layout.collections.exists();
+        let (mut layout, mut overlay) = Layout::read(&self.directory, stamps, &warnings)?;
+        let is_declared = match &self.collections {
+            Collections::Usual => layout.has_manifest && layout.collections.exists(),
+            Collections::At(path) => {
+                layout.collections.clone_from(path);
+                true
+            }
+            Collections::Ignored => {
+                overlay = Overlay::default();
+                false
+            }
+        };
+        stamps.note(&layout.resources);
         let mut declarations =
             Declarations { overrides: self.overrides.clone(), ..Declarations::default() };
-        if is_declared {
-            declarations = evaluate_apart(&layout, declarations, stamps)?;
+        if is_declared || layout.has_manifest && layout.resources.is_file() {
+            declarations = evaluate_apart(&layout, is_declared, declarations, stamps)?;
         }
         let model = is_declared.then(|| Model::build(&declarations, &warnings)).transpose()?;
         let shown = |fault: Fault| format!("{}: {fault}", layout.shown(&fault.file));
         let warnings = warnings.into_faults().into_iter().map(shown).collect();
-        Ok(Definitions { layout, overlay, model, warnings, declarations })
+        Ok(Definitions {
+            layout,
+            overlay,
+            settings: Settings::read(&declarations)?,
+            model,
+            warnings,
+            declarations,
+        })
     }
 }
 
@@ -138,15 +181,19 @@ impl Definitions {
 /// On a thread of its own, which is left behind if the parser, which cannot be stopped, hangs.
 fn evaluate_apart(
     layout: &Layout,
+    has_collections: bool,
     mut declarations: Declarations,
     stamps: &mut Stamps,
 ) -> Result<Declarations, Failure> {
     let ((sender, receiver), own) = (std::sync::mpsc::channel(), layout.clone());
     let work = move || {
-        let mut stamps = Stamps::default();
-        sender
-            .send(evaluate(&own, &mut stamps, &mut declarations).map(|()| (declarations, stamps)))
-            .ok();
+        let (sandbox, mut stamps) = (Sandbox::new(), Stamps::default());
+        let opened = sandbox.as_ref().map_err(|cause| Failure::of(&own.collections, cause));
+        let outcome = opened.and_then(|sandbox| {
+            evaluate(sandbox, &own, has_collections, &mut stamps, &mut declarations)
+        });
+        // Nobody waits for the engine to be taken down.
+        sender.send(outcome.map(|()| (declarations, stamps))).ok();
     };
     std::thread::Builder::new()
         .stack_size(STACK_BYTES)
@@ -160,9 +207,15 @@ fn evaluate_apart(
     Ok(declarations)
 }
 
-fn evaluate(layout: &Layout, stamps: &mut Stamps, into: &mut Declarations) -> Result<(), Failure> {
-    let (mut files, index) = scan(&layout.collections, stamps)?;
-    let sandbox = Sandbox::new().map_err(|cause| Failure::of(&layout.collections, cause))?;
+fn evaluate(
+    sandbox: &Sandbox,
+    layout: &Layout,
+    has_collections: bool,
+    stamps: &mut Stamps,
+    into: &mut Declarations,
+) -> Result<(), Failure> {
+    let (mut files, index) =
+        if has_collections { scan(&layout.collections, stamps)? } else { Default::default() };
     let declaration = |file: &Path, extract| {
         Ok::<_, Failure>(Declaration {
             file: file.to_owned(),
@@ -171,7 +224,6 @@ fn evaluate(layout: &Layout, stamps: &mut Stamps, into: &mut Declarations) -> Re
     };
     into.defaults =
         index.as_deref().map(|file| declaration(file, Extract::DefaultRulesOf)).transpose()?;
-    stamps.note(&layout.resources);
     if layout.resources.is_file() {
         into.database = Some(declaration(&layout.resources, Extract::DatabaseOf)?);
     }
@@ -194,7 +246,7 @@ fn evaluate(layout: &Layout, stamps: &mut Stamps, into: &mut Declarations) -> Re
             }
         }
     }
-    stamps.0.append(&mut sandbox.into_stamps().0);
+    stamps.0.append(&mut sandbox.take_stamps().0);
     Ok(())
 }
 

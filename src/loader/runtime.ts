@@ -79,46 +79,52 @@ const MAX_DEPTH = 100;
 /** A relation's target is a function in a module, and a slug in JSON. In data, no key is special. */
 type Dialect = "module" | "json" | "data";
 
-/** JSON, with a marker wherever that would drop or change a value. */
-function plain(value: unknown, ancestors: object[], dialect: Dialect): unknown {
-  if (typeof value === "number" && !Number.isFinite(value)) return { $unusable: `is ${value}` };
-  if (typeof value === "bigint") return value.toString();
-  if (typeof value === "symbol") return { $unusable: "is a symbol" };
-  if (typeof value === "function") return { $unusable: standIns.get(value) ?? "is a function" };
-  if (typeof value !== "object" || value === null) return value;
+/** JSON, with a marker wherever that would drop or change a value. It copies only what it changes. */
+function plain(value: unknown, depth: number, dialect: Dialect): unknown {
+  if (typeof value !== "object") return plainScalar(value);
+  if (value === null) return value;
+  if (depth > MAX_DEPTH) throw new TypeError("A value contains itself, or is nested too deep");
+  if (value.constructor === Object) return plainMembers(value as Plain, depth + 1, dialect);
+  if (Array.isArray(value)) return value.map((item) => plain(item, depth + 1, dialect));
   if (value instanceof Date) return { $date: value.toJSON() };
   if (value instanceof RegExp) return { $regex: value.source, flags: value.flags };
   if (value instanceof Set || value instanceof Map || value instanceof Promise) {
     return { $unusable: `is a ${value.constructor.name}` };
   }
-  if (ancestors.length > MAX_DEPTH || ancestors.includes(value)) {
-    return { $unusable: `contains itself, or is nested more than ${MAX_DEPTH} deep` };
-  }
-
-  ancestors.push(value);
-  const copy = Array.isArray(value)
-    ? value.map((item) => plain(item, ancestors, dialect))
-    : plainMembers(value as Plain, ancestors, dialect);
-  ancestors.pop();
-  return copy;
+  return plainMembers({ ...value }, depth + 1, dialect);
 }
 
-function plainMembers(source: Plain, ancestors: object[], dialect: Dialect): Plain {
-  const isDefinition =
-    dialect !== "data" && (typeof source.type === "string" || typeof source.slug === "string");
-  const copy: Plain = Object.create(null);
-  for (const key of Object.keys(source)) {
-    if (isDefinition && (key === "admin" || key === "childCollections")) continue;
+function plainScalar(value: unknown): unknown {
+  if (typeof value === "number" && !Number.isFinite(value)) return { $unusable: `is ${value}` };
+  if (typeof value === "bigint") return value.toString();
+  if (typeof value === "symbol") return { $unusable: "is a symbol" };
+  if (typeof value === "function") return { $unusable: standIns.get(value) ?? "is a function" };
+  return value;
+}
+
+const NOT_FOR_THE_SERVER = new Set(["admin", "childCollections", "metadata", "overrides"]);
+
+function plainMembers(source: Plain, depth: number, dialect: Dialect): Plain {
+  let result = source;
+  for (const key in source) {
     const value = source[key];
-    if (key === "target" && typeof source.kind === "string" && dialect === "module") {
-      copy[key] = slugOf(value);
-    } else {
-      const inner = key === "defaultValue" ? "data" : dialect;
-      copy[key] = typeof value === "string" ? value : plain(value, ancestors, inner);
+    let changed: unknown;
+    if (key === "target" && dialect === "module" && typeof source.kind === "string") {
+      changed = slugOf(value);
+    } else if (typeof value === "string" || typeof value === "boolean") {
+      continue;
+    } else if (!NOT_FOR_THE_SERVER.has(key) || dialect === "data" || !isDefinition(source)) {
+      changed = plain(value, depth, key === "defaultValue" ? "data" : dialect);
     }
+    if (changed === value) continue;
+    if (result === source) result = { ...source };
+    result[key] = changed;
   }
-  return copy;
+  return result;
 }
+
+/** A collection, a property or a relation, as against an object whose keys are the user's. */
+const isDefinition = ({ slug, type, kind }: Plain) => typeof (slug ?? type ?? kind) === "string";
 
 function slugOf(target: unknown): unknown {
   const slug = typeof target === "function" ? (target() as Plain | undefined)?.slug : undefined;
@@ -135,15 +141,15 @@ export function collectionsOf(exports: Plain, isJson: boolean): string {
   const list = exports.backendCollections ?? exports.collections;
   const named = [...new Set(Object.values(exports))].filter(isCollection);
   const found = "default" in exports ? [...new Set([exports.default, ...named])] : (list ?? named);
-  return JSON.stringify(plain(found, [], isJson ? "json" : "module"));
+  return JSON.stringify(plain(found, 0, isJson ? "json" : "module"));
 }
 
 export function defaultRulesOf(exports: Plain, isJson: boolean): string {
   const { defaultSecurityRules } = isJson ? (exports.default as Plain) : exports;
-  return JSON.stringify(plain({ defaultSecurityRules }, [], isJson ? "json" : "module"));
+  return JSON.stringify(plain({ defaultSecurityRules }, 0, isJson ? "json" : "module"));
 }
 
-export const databaseOf = (): string => JSON.stringify(plain(defaultDatabase ?? {}, [], "data"));
+export const databaseOf = (): string => JSON.stringify(plain(defaultDatabase ?? {}, 0, "data"));
 
 const cloned = (value: unknown): unknown => {
   if (Array.isArray(value)) return value.map(cloned);

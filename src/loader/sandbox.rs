@@ -41,7 +41,7 @@ impl Sandbox {
     }
 
     /// The files that were read.
-    pub fn into_stamps(self) -> Stamps {
+    pub fn take_stamps(&self) -> Stamps {
         self.modules.take_stamps()
     }
 

@@ -97,7 +97,7 @@ impl Workbench {
         definitions: &Definitions,
         database: &mut Check,
     ) -> Result<(Plan, SetupReport)> {
-        let schema = self.engine.schema(definitions.model.as_ref());
+        let schema = self.engine.schema(definitions);
         let found = match &definitions.model {
             Some(model) => schema.inspect(model).await?,
             None => (

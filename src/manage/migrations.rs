@@ -1,6 +1,5 @@
 //! `db generate` and `db migrate`.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -9,9 +8,8 @@ use super::{Report, Workbench, paragraphs, section};
 use crate::db::{Address, Control, Source};
 use crate::embedded::{Binaries, EphemeralServer};
 use crate::error::{Code, Result};
+use crate::loader::Definitions;
 use crate::model::names::snake_case;
-use crate::model::policy::{Audience, PUBLIC};
-use crate::model::{Model, identifier};
 use crate::schema::migrations::{self, Migration};
 use crate::schema::{Consent, Plan, Schema, Verdict, migrate};
 
@@ -19,9 +17,9 @@ impl Workbench {
     /// Writes the migration that leads from the earlier ones to the collections.
     pub async fn generate_migration(&self, name: Option<&str>) -> Result<Report> {
         let definitions = self.definitions().await?;
-        let (model, layout) = (definitions.require_model()?, &definitions.layout);
+        let layout = &definitions.layout;
         let earlier = migrations::read(&layout.migrations)?;
-        let plan = self.plan_after(&earlier, model).await?;
+        let plan = self.plan_after(&earlier, &definitions).await?;
 
         let mut report = Report {
             text: "Nothing to write: the migrations match the collections.".to_owned(),
@@ -62,7 +60,7 @@ impl Workbench {
                 "There are no migrations in {directory}. Write one with `rebase db generate`."
             )));
         }
-        let applied = self.engine.schema(definitions.model.as_ref()).migrate(&all, options).await;
+        let applied = self.engine.schema(&definitions).migrate(&all, options).await;
         self.engine.forget_catalogs();
         let files: Vec<_> = applied?.iter().map(|migration| migration.file.as_str()).collect();
         let text = if files.is_empty() {
@@ -74,7 +72,8 @@ impl Workbench {
     }
 
     /// Replays the migrations on a throwaway server, and tries the plan there. So the project's database is never touched.
-    async fn plan_after(&self, earlier: &[Migration], model: &Model) -> Result<Plan> {
+    async fn plan_after(&self, earlier: &[Migration], definitions: &Definitions) -> Result<Plan> {
+        let model = definitions.require_model()?;
         let starting = tokio::task::spawn_blocking(|| {
             let server = EphemeralServer::start(
                 Binaries::from_environment(),
@@ -86,26 +85,9 @@ impl Workbench {
         let (address, _server) =
             started.map_err(|error| Code::DatabaseUnavailable.because(format!("{error:#}")))?;
         let control = Control::new(Source::External(Arc::new(address)));
-        let scratch = Schema { control: &control, ..self.engine.schema(Some(model)) };
+        let scratch = Schema { control: &control, ..self.engine.schema(definitions) };
 
-        let policies = model.collections.iter().flat_map(|collection| &collection.policies);
-        let roles = policies.flat_map(|policy| {
-            if let Audience::Roles(roles) = &policy.audience { &roles[..] } else { &[] }
-        });
-        let roles = roles
-            .map(String::as_str)
-            .chain(scratch.served.request_role())
-            .filter(|role| *role != PUBLIC && !role.starts_with("rebase_"));
-        for role in roles.collect::<BTreeSet<_>>() {
-            // One that the server has already is just as good.
-            control
-                .connection()
-                .await?
-                .owner()
-                .execute(&format!("CREATE ROLE {}", identifier(role)))
-                .await
-                .ok();
-        }
+        scratch.provide_roles(&control.connection().await?.owner()).await?;
         let replaying = Schema {
             served: crate::introspect::Served { model: None, ..scratch.served },
             ..scratch

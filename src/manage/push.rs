@@ -11,7 +11,7 @@ impl Workbench {
     pub async fn plan(&self) -> Result<Plan> {
         let definitions = self.definitions().await?;
         let model = definitions.require_model()?;
-        Ok(self.engine.schema(Some(model)).inspect(model).await?.0)
+        Ok(self.engine.schema(&definitions).inspect(model).await?.0)
     }
 
     pub async fn dry_run(&self) -> Result<Report> {
@@ -30,7 +30,7 @@ impl Workbench {
     pub async fn push(&self, consent: Consent<'_>) -> Result<Report> {
         let definitions = self.definitions().await?;
         let model = definitions.require_model()?;
-        let plan = self.engine.schema(Some(model)).push(model, consent).await?;
+        let plan = self.engine.schema(&definitions).push(model, consent).await?;
         self.engine.forget_catalogs();
 
         let policies = plan.changes.iter().filter(|change| change.kind == Kind::AddPolicy).count();
@@ -64,7 +64,7 @@ impl Workbench {
         let definitions = self.definitions().await?;
         let current = definitions.require_model()?;
         let proposed = definitions.model_with(slug, definition.into())?;
-        let (plan, _) = self.engine.schema(Some(current)).inspect(&proposed).await?;
+        let (plan, _) = self.engine.schema(&definitions).inspect(&proposed).await?;
 
         let layout = &definitions.layout;
         let file = current

@@ -45,7 +45,7 @@ pub(crate) enum Check {
     Email,
     Url,
     Pattern {
-        regex: regress::Regex,
+        regex: Box<fancy_regex::Regex>,
         source: String,
         message: Option<String>,
     },
@@ -182,9 +182,18 @@ fn choices(node: &Node<'_>, kind: &Kind) -> Result<Option<Check>> {
 fn pattern(validation: &Node<'_>) -> Result<Option<Check>> {
     let Some(node) = validation.get("matches").given() else { return Ok(None) };
     let source = node.get("$regex").given().unwrap_or_else(|| node.clone()).text()?;
-    let regex =
-        regress::Regex::with_flags(source, node.get("flags").optional_text()?.unwrap_or_default())
-            .map_err(|error| node.fault(format!("is not a regular expression: {error}.")))?;
+    // JavaScript's own engines backtrack without end, so one short value could hang the server.
+    let translated = jsonschema_regex::to_rust_regex(source)
+        .map_err(|()| node.expected("a regular expression"))?;
+    let flags = node
+        .get("flags")
+        .optional_text()?
+        .unwrap_or_default()
+        .chars()
+        .filter(|flag| "ims".contains(*flag));
+    let regex = fancy_regex::Regex::new(&format!("(?{}:{translated})", flags.collect::<String>()))
+        .map(Box::new)
+        .map_err(|error| node.fault(format!("is not a regular expression: {error}.")))?;
     let message = validation.get("matchesMessage").optional_text()?.map(str::to_owned);
     Ok(Some(Check::Pattern { regex, source: source.to_owned(), message }))
 }
@@ -227,8 +236,8 @@ impl Check {
         }
     }
 
-    /// `value` is of the property's type.
-    fn holds(&self, value: &Value) -> bool {
+    /// `value` is of the property's type, and will be stored with `scale` decimals.
+    fn holds(&self, value: &Value, scale: Option<u16>) -> bool {
         let printed =
             if value.is_string() || value.is_array() { String::new() } else { value.to_string() };
         let text = value.as_str().unwrap_or(&printed);
@@ -241,7 +250,7 @@ impl Check {
         match self {
             Self::Bound { measure, operator, limit, .. } => {
                 let measured = match measure {
-                    Measure::Value => number(),
+                    Measure::Value => scale.map_or(number(), |scale| rounded(number(), scale)),
                     Measure::Length => text.encode_utf16().count() as f64,
                     Measure::Items => value.as_array().map_or(0, Vec::len) as f64,
                 };
@@ -257,11 +266,18 @@ impl Check {
             }
             Self::Email => text.is_empty() || is_email(text),
             Self::Url => text.is_empty() || url::Url::parse(text).is_ok(),
-            Self::Pattern { regex, .. } => regex.find(text).is_some(),
+            Self::Pattern { regex, .. } => regex.is_match(text).unwrap_or(false),
             Self::NotBefore(limit) => instant(text).is_some_and(|time| time >= *limit),
             Self::NotAfter(limit) => instant(text).is_some_and(|time| time <= *limit),
         }
     }
+}
+
+fn rounded(number: f64, scale: u16) -> f64 {
+    let unit = 10_f64.powi(scale.into());
+    // Postgres rounds a half away from zero, and a double may fall just short of that half.
+    let units = (number * unit * (1.0 + f64::EPSILON)).round();
+    if units.abs() < 1e15 { units / unit } else { number }
 }
 
 fn is_email(text: &str) -> bool {
@@ -287,14 +303,9 @@ impl Property {
         if let Some(expected) = self.kind.misfit(value) {
             return note("type", format!("must be {expected}"));
         }
-        let mut is_too_long = false;
-        for check in &self.checks {
-            // A pattern may backtrack, so it is not tried on text that is over its length already.
-            if !(is_too_long && matches!(check, Check::Pattern { .. }) || check.holds(value)) {
-                let (code, demand) = check.demand();
-                is_too_long |= code == "max_length";
-                note(code, demand);
-            }
+        for check in self.checks.iter().filter(|check| !check.holds(value, self.scale)) {
+            let (code, demand) = check.demand();
+            note(code, demand);
         }
         if matches!(self.kind, Kind::Geopoint) {
             let is_within = |key: &str, limit: f64| {
@@ -308,6 +319,24 @@ impl Property {
             }
         }
         self.judge_parts(field, value, false, violations);
+    }
+
+    /// The same where no column would convert the value, or refuse it.
+    fn judge_in_json(&self, field: &str, value: &Value, violations: &mut Vec<Violation>) {
+        let expected = match self.kind {
+            Kind::String | Kind::Binary if !value.is_string() => "text",
+            Kind::Boolean if !value.is_boolean() => "true or false",
+            Kind::Date if value.as_str().and_then(instant).is_none() => "a date",
+            _ => "",
+        };
+        if expected.is_empty() || value.is_null() {
+            return self.judge(field, value, violations);
+        }
+        violations.push(Violation {
+            field: field.to_owned(),
+            code: "type",
+            message: format!("must be {expected}"),
+        });
     }
 
     pub fn lacking(&self, field: &str) -> Violation {
@@ -338,7 +367,7 @@ impl Property {
                     if let Some((_, property)) =
                         variants.iter().find(|(name, _)| item[type_field] == **name)
                     {
-                        property.judge(
+                        property.judge_in_json(
                             &format!("{field}[{index}].{value_field}"),
                             &item[value_field],
                             violations,
@@ -359,7 +388,7 @@ impl Property {
                 for (key, property) in
                     members.iter().filter(|(key, _)| !is_partial || value.get(key).is_some())
                 {
-                    property.judge(&format!("{field}.{key}"), &value[key], violations);
+                    property.judge_in_json(&format!("{field}.{key}"), &value[key], violations);
                 }
             }
             _ => {}

@@ -73,8 +73,7 @@ pub(crate) struct TableName {
 impl Model {
     pub fn build<'a>(declarations: &'a Declarations, warnings: &'a Warnings) -> Result<Self> {
         let root = |Declaration { file, value }: &'a Declaration| Node::root(file, value, warnings);
-        let settings =
-            Settings::read(declarations.database.as_ref().map(root), &declarations.overrides)?;
+        let settings = Settings::read(declarations)?;
         let mut model = Self {
             collections: Vec::new(),
             settings,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::error::{excerpt, suggest};
 
@@ -78,7 +78,12 @@ impl<'a> Node<'a> {
     }
 
     pub fn get(&self, key: &'a str) -> Self {
-        self.child(Step::Key(key), &self.value[key])
+        // Most objects have few keys, and most that are asked for are absent: hashing would cost more.
+        let found = self.value.as_object().and_then(|members| match members.len() {
+            0..=16 => members.iter().find_map(|(own, value)| (own == key).then_some(value)),
+            _ => members.get(key),
+        });
+        self.child(Step::Key(key), found.unwrap_or(&Value::Null))
     }
 
     pub fn value(&self) -> &'a Value {
@@ -162,15 +167,17 @@ impl<'a> Node<'a> {
         self.items()?.iter().map(|item| item.text().map(str::to_owned)).collect()
     }
 
-    pub fn members(&self) -> Result<Vec<(&'a str, Self)>> {
+    pub fn object(&self) -> Result<Option<&'a Map<String, Value>>> {
         match self.value {
-            Value::Null => Ok(Vec::new()),
-            Value::Object(members) if self.unusable().is_none() => Ok(members
-                .iter()
-                .map(|(key, value)| (key.as_str(), self.child(Step::Key(key), value)))
-                .collect()),
+            Value::Null => Ok(None),
+            Value::Object(members) if self.unusable().is_none() => Ok(Some(members)),
             _ => Err(self.expected("an object")),
         }
+    }
+
+    pub fn members(&self) -> Result<Vec<(&'a str, Self)>> {
+        let members = self.object()?.into_iter().flatten();
+        Ok(members.map(|(key, value)| (key.as_str(), self.child(Step::Key(key), value))).collect())
     }
 
     /// Warns of any other key.
@@ -186,7 +193,13 @@ impl<'a> Node<'a> {
     fn check_keys(&self, known: &[&str], is_strict: bool) -> Result<()> {
         const NEAR_MISS: f64 = 0.92;
 
-        for (key, member) in self.members()?.into_iter().filter(|(key, _)| !known.contains(key)) {
+        for key in self
+            .object()?
+            .into_iter()
+            .flat_map(Map::keys)
+            .filter(|key| !known.contains(&key.as_str()))
+        {
+            let member = self.get(key);
             let is_missed = |meant: &&str| {
                 known.contains(meant)
                     && strsim::jaro_winkler(&key.to_lowercase(), &meant.to_lowercase()) >= NEAR_MISS

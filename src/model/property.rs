@@ -74,6 +74,8 @@ pub(crate) struct Property {
     pub required_message: Option<String>,
     pub is_unique: bool,
     pub checks: Vec<Check>,
+    /// The decimals that a number is rounded to.
+    pub scale: Option<u16>,
     /// Fills an absent key of a new row.
     pub default_value: Option<Value>,
     pub auto: Option<Auto>,
@@ -125,7 +127,7 @@ pub(crate) struct Access {
 
 impl Property {
     pub(super) fn read(node: &Node<'_>) -> Result<Self> {
-        node.members()?;
+        node.object()?;
         let moved = [
             ("ui", "admin"),
             ("target", "relation"),
@@ -144,6 +146,10 @@ impl Property {
         Ok(Self {
             description: node.get("description").optional_text()?.map(str::to_owned),
             checks: check::read(node, &kind)?,
+            scale: node
+                .get("precision")
+                .count()?
+                .and(node.get("scale").count()?.unwrap_or(0).try_into().ok()),
             is_required: validation.get("required").flag()?,
             required_message: validation.get("requiredMessage").optional_text()?.map(str::to_owned),
             is_unique: validation.get("unique").flag()?,

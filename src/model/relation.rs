@@ -129,6 +129,11 @@ pub(super) fn link(model: &mut Model, nodes: &[Node<'_>]) -> Result<()> {
             }
             _ => matches!(kind, RelationKind::HasMany | RelationKind::ManyToMany),
         };
+        if declared.property.is_required && kind != RelationKind::BelongsTo {
+            declared
+                .holder
+                .warn("is required, which has no effect on a relation other than belongsTo.");
+        }
         let Declared { name, property, source, .. } = declared;
         let collection = &mut model.collections[source];
         collection.has_callbacks |= property.has_callbacks;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Declarations;
 use super::node::{Node, Result};
 
 /// What the environment says.
@@ -13,6 +14,8 @@ pub(crate) struct Overrides {
     pub rls: serde_json::Value,
     pub grants: Option<bool>,
     pub lock_timeout: Duration,
+    /// The SQL that policy suites run on, in place of the collections.
+    pub test_schema: Option<std::path::PathBuf>,
 }
 
 impl Default for Overrides {
@@ -22,15 +25,20 @@ impl Default for Overrides {
             rls: serde_json::Value::Null,
             grants: None,
             lock_timeout: Duration::from_secs(5),
+            test_schema: None,
         }
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "independent choices")]
 pub(crate) struct Settings {
     pub extensions: Vec<String>,
     pub request_role: Option<String>,
+    /// What callers with no uid run as, if not that.
+    pub anonymous_role: Option<String>,
+    /// Whether callers' claims are also set where Supabase's `auth.uid()` looks for them.
+    pub is_supabase: bool,
     pub grants: Option<bool>,
     pub creates_roles: bool,
     pub has_default_policies: bool,
@@ -41,8 +49,11 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn read(database: Option<Node<'_>>, overrides: &Overrides) -> Result<Self> {
+    pub fn read(Declarations { database, overrides, .. }: &Declarations) -> Result<Self> {
         let warnings = super::Warnings::default();
+        let database = database
+            .as_ref()
+            .map(|declared| Node::root(&declared.file, &declared.value, &warnings));
         let variables = Node::root("REBASE_RLS_*".as_ref(), &overrides.rls, &warnings);
         let rls = database.as_ref().map(|database| database.get("rls"));
         rls.iter().try_for_each(|rls| {
@@ -61,15 +72,21 @@ impl Settings {
             (variable, _) => variable,
         };
 
-        let role = setting("requestRole");
-        let request_role = role.optional_text()?.map(|name| checked_role(name.to_owned()));
-        if setting("identity").choice(&["rebase", "supabase"])? == Some("supabase") {
-            setting("identity").warn("has no effect: pass Supabase's settings with --set.");
+        let role = |node: Node<'_>| {
+            let checked = node.optional_text()?.map(|name| checked_role(name.to_owned()));
+            checked.transpose().map_err(|rule| node.fault(rule))
+        };
+        let mut roles = (setting("requestRole"), None);
+        if roles.0.value().is_object() {
+            roles.0.allow_only(&["anonymous", "signedIn"])?;
+            roles = (roles.0.get("signedIn"), role(roles.0.get("anonymous"))?);
         }
         Ok(Self {
             extensions: database
                 .map_or(Ok(Vec::new()), |database| database.get("extensions").texts())?,
-            request_role: request_role.transpose().map_err(|rule| role.fault(rule))?,
+            request_role: role(roles.0)?,
+            anonymous_role: roles.1,
+            is_supabase: setting("identity").choice(&["rebase", "supabase"])? == Some("supabase"),
             grants: setting("grants")
                 .choice(&["schema", "managed", "none"])?
                 .map(|choice| choice != "none"),

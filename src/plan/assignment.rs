@@ -7,13 +7,13 @@
 use sea_query::{CaseStatement, Expr, ExprTrait};
 use serde_json::Value;
 
-use super::body;
 use super::condition::as_list;
 use super::sql::{any, call, cast, infix, parameter};
 use super::table::{Operand, Table};
+use super::{body, tenant};
 use crate::catalog::Field;
 use crate::error::{Code, Error, Result, quoted, suggest};
-use crate::model::{Check, Measure, Violation};
+use crate::model::{Check, Kind, Measure, Violation};
 use crate::value::Scalar;
 use crate::value::json_text::may_hold_long_number;
 
@@ -64,11 +64,22 @@ pub(super) fn for_update(table: Table<'_>, field: &Field, value: &Value) -> Resu
         });
     }
     let Some((name, argument)) = operation else {
+        let stays = |mut is_within: Expr| {
+            if field.access.read {
+                is_within = is_within.or(is_stored(table, field, value)?);
+            }
+            Ok::<_, Error>((is_within, tenant::mismatch(&table.collection.name)))
+        };
+        let preconditions = tenant::keeps_within(table, field, value)?.map(stays).transpose()?;
         return Ok(Change {
             new_value: Some(replacement(table, field, value)?),
-            preconditions: Vec::new(),
+            preconditions: Vec::from_iter(preconditions),
         });
     };
+    if field.rules.property.as_ref().is_some_and(|property| !suits(&property.kind, name, argument))
+    {
+        return Err(inapplicable(&operand, name));
+    }
     if !field.access.read {
         let code = if field.rules.property.is_some() {
             Code::FieldNotReadable
@@ -83,7 +94,11 @@ pub(super) fn for_update(table: Table<'_>, field: &Field, value: &Value) -> Resu
     } else {
         (on_column(table, field, name, argument)?, None)
     };
-    let preconditions = applies.into_iter().chain(bounds(field, &new_value)).collect();
+    let preconditions = applies
+        .into_iter()
+        .chain(bounds(field, &new_value))
+        .chain(required_members(field, &new_value))
+        .collect();
     Ok(Change { new_value: Some(new_value), preconditions })
 }
 
@@ -95,6 +110,9 @@ pub(super) fn refuse_unwritable(table: Table<'_>, field: &Field) -> Error {
         }
         Some(Code::ValidationExcludedFields) => "cannot be written by any caller. Leave it out.",
         Some(_) => "cannot be written with this caller's roles. Leave it out.",
+        None if field.rules.stamp.is_some() => {
+            "records who created the row, and cannot be changed."
+        }
         None => {
             "cannot be set or changed: it is generated, or not granted to this role, or other rows would lose their link. Leave it out."
         }
@@ -106,7 +124,12 @@ pub(super) fn refuse_unwritable(table: Table<'_>, field: &Field) -> Error {
 fn bounds<'a>(field: &'a Field, result: &'a Expr) -> impl Iterator<Item = (Expr, Error)> + 'a {
     let number = |text: String| cast(parameter(text), "numeric");
     let is_json = field.value_type.is_json();
-    field.rules.property.iter().flat_map(|property| &property.checks).filter_map(move |check| {
+    let checks = field
+        .rules
+        .property
+        .iter()
+        .flat_map(|property| property.checks.iter().map(move |check| (property, check)));
+    checks.filter_map(move |(property, check)| {
         let holds = match check {
             Check::Bound { measure, operator, limit, .. } => {
                 let measured = match measure {
@@ -114,7 +137,13 @@ fn bounds<'a>(field: &'a Field, result: &'a Expr) -> impl Iterator<Item = (Expr,
                     Measure::Items => {
                         call("cardinality", [result.clone()]).if_null(Expr::cust("0"))
                     }
-                    Measure::Value | Measure::Length => result.clone(),
+                    Measure::Value | Measure::Length => match property.scale {
+                        Some(scale) => call(
+                            "round",
+                            [cast(result.clone(), "numeric"), Expr::cust(scale.to_string())],
+                        ),
+                        None => result.clone(),
+                    },
                 };
                 infix(measured, operator, number(limit.to_string()))
             }
@@ -127,6 +156,31 @@ fn bounds<'a>(field: &'a Field, result: &'a Expr) -> impl Iterator<Item = (Expr,
         let (code, message) = check.demand();
         Some((holds, body::refusal(&[Violation { field: field.name.clone(), code, message }])))
     })
+}
+
+/// A merge into nothing could leave a map without them.
+fn required_members<'a>(
+    field: &'a Field,
+    result: &'a Expr,
+) -> impl Iterator<Item = (Expr, Error)> + 'a {
+    let members = match field.rules.property.as_ref().map(|property| &property.kind) {
+        Some(Kind::Map(members)) => &members[..],
+        _ => &[],
+    };
+    members.iter().filter(|(_, member)| member.is_required).map(|(key, member)| {
+        let lacking = member.lacking(&format!("{}.{key}", field.name));
+        (call("jsonb_exists", [result.clone(), parameter(key)]), body::refusal(&[lacking]))
+    })
+}
+
+/// Whether an operation leaves a value of the declared kind, even if none is stored yet.
+fn suits(kind: &Kind, name: &str, argument: &Value) -> bool {
+    match kind {
+        Kind::Number => argument.as_str().is_none_or(|text| text.parse().is_ok_and(f64::is_finite)),
+        Kind::Array(_) | Kind::OneOf { .. } => name != "$merge",
+        Kind::Map(members) => members.is_empty() || name == "$merge",
+        _ => false,
+    }
 }
 
 /// Recognises `{"$inc": 1}` and its like. In a JSON field, other `$` keys are data.

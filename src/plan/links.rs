@@ -17,6 +17,7 @@ use super::write::{self, Removal, Returning, Write};
 use crate::catalog::{Collection, Field, Relation, Step};
 use crate::error::{Code, Error, Result, excerpt};
 use crate::limits;
+use crate::model::RelationKind;
 use crate::value::array_literal;
 
 const PIVOT: &str = "_pivot";
@@ -52,6 +53,16 @@ impl<'c> Links<'c> {
         let (holder, target) =
             (table.along(relation, 0)?, table.along(relation, relation.steps.len() - 1)?);
         let is_plain = |step: &Step| step.on.len() == 1 && step.or_on.is_empty();
+        // Unlinking deletes the row in between, so that must be a link and no record of its own.
+        let is_junction = |ends: [usize; 2]| {
+            let Collection { key, fields, .. } = holder.collection;
+            let is_bare =
+                (0..fields.len()).all(|field| ends.contains(&field) || key.contains(&field));
+            !key.is_empty()
+                && (relation.kind == RelationKind::ManyToMany
+                    || is_bare
+                    || key.iter().all(|part| ends.contains(part)))
+        };
         let (own, near, key) = match (&relation.steps[..], &target.collection.key[..]) {
             ([step], &[key]) if is_plain(step) && step.on[0].1 != key => {
                 (step.on[0].0, step.on[0].1, key)
@@ -61,7 +72,7 @@ impl<'c> Links<'c> {
                     && is_plain(last)
                     && last.on[0].1 == key
                     && relation.is_to_many
-                    && !holder.collection.key.is_empty() =>
+                    && is_junction([first.on[0].1, last.on[0].0]) =>
             {
                 (first.on[0].0, first.on[0].1, key)
             }

@@ -15,6 +15,7 @@ mod search;
 mod sql;
 mod table;
 pub(crate) mod tenant;
+pub(crate) mod verdict;
 pub(crate) mod write;
 
 pub(crate) use key::Key;

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::sql::{all, any, call, cast, infix, parameter};
 use super::table::Table;
+use crate::catalog::Field;
 use crate::error::{Code, Result};
 use crate::limits;
 use crate::model::Search;
@@ -42,7 +43,15 @@ pub(super) fn matching(table: Table<'_>, query: &Query) -> Result<Matching> {
 
 /// Every term occurs in some text field.
 fn in_any_text(table: Table<'_>, terms: &[&str]) -> Expr {
-    let fields = table.collection.readable_fields().filter(|field| field.value_type.is_text());
+    // A declared key that nobody chose is random text, in which every short term occurs.
+    let is_opaque = |field: &Field| {
+        let is_generated = table.collection.is_key(field) && field.rules.defaults_when_null;
+        field.rules.property.is_some() && (field.is_foreign_key || is_generated)
+    };
+    let fields = table
+        .collection
+        .readable_fields()
+        .filter(|field| field.value_type.is_text() && !is_opaque(field));
     let occurs = |term: &&str| {
         any(fields
             .clone()
@@ -70,7 +79,9 @@ fn ranked(
 
     let mut ways = vec![infix(stored.clone(), "@@", words.clone())];
     let mut score = call("ts_rank", [stored, words.clone()]);
-    if block.is_hybrid {
+    // Only the full-text match understands `-word`, and the others would bring those rows back.
+    let is_plain = !terms.iter().any(|term| term.len() > 1 && term.starts_with('-'));
+    if block.is_hybrid && is_plain {
         let holds = |term: &&str| {
             let lowered = |text| call("lower", [unaccented(text)]);
             call("strpos", [lowered(whole.clone()), lowered(parameter(*term))]).gt(Expr::cust("0"))
@@ -80,7 +91,7 @@ fn ranked(
             .add(Expr::case(substring.clone(), Expr::cust("0.001::real")).finally(Expr::cust("0")));
         ways.push(substring);
     }
-    if let Some(threshold) = block.fuzziness {
+    if let Some(threshold) = block.fuzziness.filter(|_| is_plain) {
         let similarity = call("rebase.search_similarity", [folded(parameter(text)), folded(whole)]);
         ways.push(similarity.clone().gte(parameter(threshold.to_string())));
         score = score.add(similarity);

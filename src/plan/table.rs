@@ -38,8 +38,15 @@ pub(super) struct Operand<'c> {
 
 impl<'c> Table<'c> {
     pub fn root(catalog: &'c Catalog, name: &str) -> Result<Self> {
-        let collection = catalog.collection(name)?;
-        Ok(Self { catalog, collection, alias: ALIASES[0], depth: 0, trash: Trash::Excluded })
+        Ok(Self::first(catalog, catalog.collection(name)?))
+    }
+
+    pub fn even_if_closed(catalog: &'c Catalog, name: &str) -> Result<Self> {
+        Ok(Self::first(catalog, catalog.even_if_closed(name)?))
+    }
+
+    fn first(catalog: &'c Catalog, collection: &'c Collection) -> Self {
+        Self { catalog, collection, alias: ALIASES[0], depth: 0, trash: Trash::Excluded }
     }
 
     pub fn with_trash(self, trash: Trash) -> Self {
@@ -131,6 +138,18 @@ impl<'c> Table<'c> {
             trash: if self.trash == Trash::Included { Trash::Included } else { Trash::Excluded },
             ..self
         })
+    }
+
+    /// The collection at a position in the catalog, open or not, with its trash.
+    pub(super) fn beside(self, position: usize) -> Self {
+        let depth = self.depth + 1;
+        Self {
+            collection: self.catalog.passed(position),
+            alias: ALIASES[depth],
+            depth,
+            trash: Trash::Included,
+            ..self
+        }
     }
 
     /// The rows that a relation leads to from the current row of this table.

@@ -59,7 +59,15 @@ pub(crate) fn create<'c>(
     let (mut values, mut columns, mut given) =
         (Query::select(), Vec::new(), body.fields.iter().peekable());
     for field in &table.collection.fields {
-        let default = || field.rules.property.as_ref()?.default_value.as_ref();
+        let default = || {
+            field
+                .rules
+                .property
+                .as_ref()
+                .filter(|_| !table.is_tenant(field))?
+                .default_value
+                .as_ref()
+        };
         let sent = given.next_if(|(sent, _)| std::ptr::eq(*sent, field)).map(|(_, value)| *value);
         let stamp = field.rules.stamp.as_ref().map(|stamp| Ok(Expr::cust(stamp.sql.clone())));
         let mut value = stamp
@@ -74,6 +82,11 @@ pub(crate) fn create<'c>(
             );
             values.and_where(condition);
             value = Some(own);
+        }
+        if let Some(is_within) =
+            sent.map_or(Ok(None), |sent| tenant::keeps_within(table, field, sent))?
+        {
+            values.and_where(tenant::raising_unless(is_within, tenant::MISMATCH));
         }
         if let Some(value) = value {
             values.expr(value);

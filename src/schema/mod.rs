@@ -19,7 +19,7 @@ use crate::db::{Control, Loose, Owner};
 use crate::error::{Code, Error, Result};
 use crate::introspect::Served;
 use crate::model::Model;
-use crate::model::policy::{PUBLIC, Targets};
+use crate::model::policy::{Audience, PUBLIC, Targets};
 use crate::setup::{self, SetupOptions, SetupReport};
 use live::Live;
 use oracle::{Oracle, Question};
@@ -48,6 +48,33 @@ impl Schema<'_> {
         )
         .await?;
         Ok((self.plan(&owner, model, &setup, Strays::Dropped).await?, setup))
+    }
+
+    /// On a throwaway server: makes the roles that the project names, and that its own server would have.
+    pub async fn provide_roles(self, owner: &Owner<'_>) -> Result<()> {
+        let policies = self
+            .served
+            .model
+            .iter()
+            .flat_map(|model| &model.collections)
+            .flat_map(|collection| &collection.policies);
+        let named = policies.flat_map(|policy| {
+            if let Audience::Roles(roles) = &policy.audience { &roles[..] } else { &[] }
+        });
+        for role in named
+            .filter(|role| *role != PUBLIC && !role.starts_with("rebase_"))
+            .collect::<std::collections::BTreeSet<_>>()
+        {
+            // One that the server has already is just as good.
+            owner
+                .execute(&format!("CREATE ROLE {}", crate::model::identifier(role)))
+                .await
+                .or_else(|error| match error.code {
+                    Code::Postgres(_) => Ok(()),
+                    _ => Err(error),
+                })?;
+        }
+        Ok(())
     }
 
     /// The transaction ends with the connection, unless it is committed.
@@ -90,6 +117,14 @@ impl Schema<'_> {
         let oracle = owner.on_own_path(Oracle::consult(owner, asked)).await?;
         diff::between(model, &live, &oracle, &targets, strays)
     }
+}
+
+/// A hash of all that the model asks of a database.
+pub(crate) fn summary(model: &Model) -> Result<String> {
+    let targets = Targets { everybody: "everybody".to_owned(), admins: "admins".to_owned() };
+    let from_nothing =
+        diff::between(model, &Live::default(), &Oracle::default(), &targets, Strays::Kept)?;
+    Ok(crate::model::names::digest(&format!("{} {:?}", from_nothing.script(), model.settings), 40))
 }
 
 fn targets(model: &Model, setup: &SetupReport) -> Targets {

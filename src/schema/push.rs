@@ -2,16 +2,12 @@
 
 use postgres_protocol::escape::escape_literal;
 
-use super::live::Live;
-use super::oracle::Oracle;
-use super::{Plan, Schema, Strays, Verdict, bulleted, diff, failed};
+use super::{Plan, Schema, Strays, Verdict, bulleted, failed, summary};
 use crate::db::Owner;
 use crate::error::{Code, Error, Result};
 use crate::introspect::facts;
 use crate::introspect::roles::Meta;
 use crate::model::Model;
-use crate::model::names::digest;
-use crate::model::policy::Targets;
 use crate::setup;
 
 /// Which destructive changes a person has allowed.
@@ -57,7 +53,7 @@ impl Schema<'_> {
         setup::despite_races(|| async move {
             let connection = self.begin().await?;
             let owner = connection.owner();
-            let wanted = self.summary(model)?;
+            let wanted = format!("{:?}", (summary(model)?, self.served.request_role(), self.grants));
             let matched = async || Ok::<_, Error>(format!("{wanted}:{}", facts::fingerprint(&owner).await?));
             if Meta::read(&owner).await?.unwrap_or_default().mcp_matched == matched().await? {
                 return Ok(Vec::new());
@@ -79,23 +75,6 @@ impl Schema<'_> {
             owner.execute(&recording).await.map(|()| plan.notes)
         })
         .await
-    }
-
-    /// A hash of all that the model asks of a database.
-    fn summary(self, model: &Model) -> Result<String> {
-        let targets = Targets { everybody: "everybody".to_owned(), admins: "admins".to_owned() };
-        let from_nothing =
-            diff::between(model, &Live::default(), &Oracle::default(), &targets, Strays::Kept)?;
-        Ok(digest(
-            &format!(
-                "{} {:?} {:?} {:?}",
-                from_nothing.script(),
-                model.settings,
-                self.served.request_role(),
-                self.grants
-            ),
-            40,
-        ))
     }
 
     async fn plan_with_setup(

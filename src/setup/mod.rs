@@ -22,7 +22,7 @@ use crate::model::identifier;
 use crate::model::policy::{PUBLIC, Targets, built_in};
 use roles::{Login, Roles};
 
-const MIGRATIONS: [&str; SCHEMA_FORMAT] = [
+pub(crate) const MIGRATIONS: [&str; SCHEMA_FORMAT] = [
     include_str!("../../sql/migrations/0001_base.sql"),
     include_str!("../../sql/migrations/0002_collections.sql"),
 ];
@@ -116,7 +116,7 @@ pub(crate) async fn prepare(
     served: Served<'_>,
     options: SetupOptions,
 ) -> Result<SetupReport> {
-    let settings = served.model.map(|model| &model.settings);
+    let settings = served.settings;
     let login = Login::read(owner, served).await?;
     let meta = Meta::read(owner).await?;
     if meta.as_ref().is_some_and(|meta| meta.is_withheld) {
@@ -146,7 +146,9 @@ pub(crate) async fn prepare(
         tables.iter().partition(|t| t.unguarded_because().is_none());
     let mut supporting = meta.supporting_grants();
     if options.grants.or(settings.and_then(|settings| settings.grants)).unwrap_or(roles.is_ours) {
-        script.grant(&roles.request, &guarded, &mut supporting).await?;
+        for role in std::iter::once(&roles.request).chain(&roles.anonymous) {
+            script.grant(role, &guarded, &mut supporting).await?;
+        }
     } else {
         script.advice.extend(advice::on_ungranted(&guarded, &roles.request));
     }
@@ -161,6 +163,13 @@ pub(crate) async fn prepare(
         script.run(admin_policies(&guarded, &policies, roles.admin_policy_target()?)).await?;
         policies = facts::policies(owner, served, widest_role).await?;
     }
+    // Those for the anonymous role have their callers, and Supabase's own role has no need of any.
+    let is_spoken_for = |role: &String| {
+        Some(role) == roles.anonymous.as_ref() || served.is_supabase() && role == "service_role"
+    };
+    policies
+        .iter_mut()
+        .for_each(|policy| policy.binds_role |= policy.roles.iter().any(is_spoken_for));
     script.advice.extend(advice::on_tables(&tables, &policies, &roles.request));
     Ok(SetupReport {
         guarded: guarded.iter().map(|table| table.sql_name().to_owned()).collect(),

@@ -46,6 +46,7 @@ impl Login {
 pub(super) struct Roles {
     pub request: String,
     pub admin: Option<String>,
+    pub anonymous: Option<String>,
     /// Whether the request role is this program's, and not the app's.
     pub is_ours: bool,
     pub created: Vec<String>,
@@ -78,7 +79,13 @@ impl Roles {
 
         let (request, twin) = (roles.request.clone(), admin_twin(&roles.request));
         let gateway = format!("{request}_gateway");
-        let found = existing(owner, &[&request, &twin, &gateway, ADMIN_POLICY_TARGET]).await?;
+        let anonymous = served.anonymous_role().filter(|name| *name != request);
+        let found = existing(
+            owner,
+            &[&request, &twin, &gateway, ADMIN_POLICY_TARGET, anonymous.unwrap_or_default()],
+        )
+        .await?;
+        roles.anonymous = anonymous.map(str::to_owned);
         let was_created =
             |name: &str| meta.is_some_and(|meta| meta.created_roles().any(|role| role == name));
         found.get(&request).map_or(Ok(()), |role| refuse_bypass(&request, role))?;
@@ -96,7 +103,9 @@ impl Roles {
         }
 
         let mut planner = Planner { login, found: &found, roles };
-        planner.create(&request, "NOINHERIT");
+        for name in std::iter::once(request.as_str()).chain(anonymous) {
+            planner.create(name, "NOINHERIT");
+        }
         let can_have_twin = match found.get(&twin) {
             None => planner.roles.is_ours || login.can_create_roles && planner.can_grant(&request),
             // An app may have an unrelated role of that name.
@@ -193,7 +202,11 @@ impl Planner<'_> {
         let is_out_of_reach = |name: &String| {
             !self.found.get(name).map_or(self.login.is_superuser, |role| role.can_be_taken)
         };
-        let wanted = [Some(self.roles.request.clone()), self.roles.admin.clone()];
+        let wanted = [
+            Some(self.roles.request.clone()),
+            self.roles.admin.clone(),
+            self.roles.anonymous.clone(),
+        ];
         let missing: Vec<_> = wanted.into_iter().flatten().filter(is_out_of_reach).collect();
         let login = self.login;
         if missing.is_empty() {

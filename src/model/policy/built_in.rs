@@ -31,7 +31,7 @@ fn without_heading(mut text: &str) -> String {
     text.trim_end().to_owned()
 }
 
-pub(super) fn is_built_in(name: &str) -> bool {
+pub(crate) fn is_built_in(name: &str) -> bool {
     let (stem, suffixes) =
         match WRITES.iter().find_map(|operation| name.strip_suffix(&format!("_{operation}"))) {
             Some(stem) => (stem, &[ADMIN_WRITE, REQUIRE_ADMIN, EDGE_WRITE][..]),

@@ -30,6 +30,11 @@ impl Claim<'_> {
         }
     }
 
+    /// Whether `<` would rank the two as the field's type does, and not as text.
+    pub fn can_rank(self, field: &Field) -> bool {
+        field.sql_type.is_text() || self.cast(&field.sql_type).is_some()
+    }
+
     pub fn equals(self, column: &str, field: &Field) -> String {
         let (column, claim) = self.facing(column, field);
         format!("{column} = {claim}")
@@ -65,6 +70,9 @@ impl Claim<'_> {
                 "~ '^-?(0|[1-9][0-9]{0,99})([.][0-9]{0,99}[1-9])?$'".to_owned(),
                 "numeric".to_owned(),
             ),
+            (_, float @ ("real" | "double precision")) if !matches!(self, Self::Uid) => {
+                ("~ '^-?[0-9]{1,30}([.][0-9]{1,30})?$'".to_owned(), float.to_owned())
+            }
             _ => return None,
         };
         Some(format!("(SELECT CASE WHEN {source} {test} THEN {source}::{target} END)"))

@@ -121,7 +121,7 @@ impl<'m> Scope<'m> {
     }
 
     pub fn condition(&self, node: &Node<'_>) -> Result<Condition> {
-        node.members()?;
+        node.object()?;
         let each = || {
             node.get("operands")
                 .items()?
@@ -199,17 +199,23 @@ impl<'m> Scope<'m> {
             .find(|(known, _)| *known == word)
             .map_or("=", |(_, operator)| operator);
         // As text, a uid that the column cannot hold is unequal to it, and not unknown.
-        let sides = |column: &str, field, claim: Claim<'_>| match claim {
-            Claim::Uid if word == "neq" => (format!("({column})::text"), claim.text()),
-            _ => claim.facing(column, field),
+        let sides = |column: &str, field: &Field, claim: Claim<'_>| match claim {
+            Claim::Uid if word == "neq" => Ok((format!("({column})::text"), claim.text())),
+            _ if matches!(word, "eq" | "neq") || claim.can_rank(field) => {
+                Ok(claim.facing(column, field))
+            }
+            _ => Err(node.fault(format!(
+                "would rank {:?} and a claim as text. Use policy.raw, with a cast of the claim.",
+                field.name
+            ))),
         };
         let (left, right) =
             match (self.operand(&node.get("left"))?, self.operand(&node.get("right"))?) {
                 (Operand::Column(column, field), Operand::Claim(claim)) => {
-                    sides(&column, field, claim)
+                    sides(&column, field, claim)?
                 }
                 (Operand::Claim(claim), Operand::Column(column, field)) => {
-                    let (column, claim) = sides(&column, field, claim);
+                    let (column, claim) = sides(&column, field, claim)?;
                     (claim, column)
                 }
                 (Operand::Null, other) | (other, Operand::Null) if matches!(word, "eq" | "neq") => {
@@ -225,7 +231,7 @@ impl<'m> Scope<'m> {
     }
 
     fn operand<'a>(&'a self, node: &Node<'a>) -> Result<Operand<'a>> {
-        node.members()?;
+        node.object()?;
         let named =
             |row| column(row, &node.get("name")).map(|(sql, field)| Operand::Column(sql, field));
         Ok(match node.get("kind").required_choice(&OPERANDS)? {

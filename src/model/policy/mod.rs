@@ -22,17 +22,33 @@ pub(crate) struct Policy {
     pub check: Option<String>,
 }
 
+/// What a policy is for, or what a caller tries.
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize, strum::Display, strum::EnumString,
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub(crate) enum Operation {
+#[expect(missing_docs, reason = "they are Postgres's commands")]
+pub enum Operation {
     Select,
     Insert,
     Update,
     Delete,
+    /// All four, which only a policy can be for.
     All,
+}
+
+impl Operation {
+    /// Those that a caller can try.
+    pub const EACH: [Self; 4] = [Self::Select, Self::Insert, Self::Update, Self::Delete];
 }
 
 /// Which database roles a policy is written `TO`.
@@ -103,7 +119,7 @@ pub(super) fn compile(
 
 impl Policy {
     /// With the clauses that its operation takes.
-    fn new(name: String, operation: Operation, using: &str, check: &str) -> Self {
+    pub fn new(name: String, operation: Operation, using: &str, check: &str) -> Self {
         Self {
             name,
             operation,

@@ -209,3 +209,50 @@ async fn the_overlay_needs_no_collection_file() {
         assert_mentions(outcome.failure(), &["rebase.json", "INVALID_PROJECT"]);
     }
 }
+
+#[tokio::test]
+async fn links_that_one_side_hides_are_hidden_from_the_other() {
+    for option in ["access: { read: ['hr'], write: ['hr'] }", "exposeToAgents: false", ""] {
+        let app = App::of(&format!(
+            "const posts = define({{ slug: 'posts', securityRules: open, properties: {{ id, tags: {{ ...link('manyToMany', () => tags), {option} }} }} }});
+             const tags = define({{ slug: 'tags', securityRules: open, properties: {{ id, posts: link('manyToMany', () => posts) }} }});"
+        ))
+        .await;
+        if option.is_empty() {
+            app.files.write(
+                "/rebase.json",
+                r#"{"overlay": {"collections": {"posts": {"hiddenFields": ["tags"]}}}}"#,
+            );
+        }
+        app.sql("INSERT INTO posts VALUES (1); INSERT INTO tags VALUES (1); INSERT INTO posts_tags VALUES (1, 1)").await;
+        let bo = app.user("bo").await;
+        for collection in ["posts", "tags"] {
+            assert_eq!(
+                bo.list(collection, json!({ "include": "*" })).await["data"],
+                json!([{ "id": 1 }])
+            );
+        }
+        bo.update("tags", 1, json!({ "posts": [] })).await.unwrap_err();
+        assert_eq!(app.sql("SELECT count(*) FROM posts_tags").await, "1");
+    }
+}
+
+#[tokio::test]
+async fn neither_a_constraint_nor_a_default_tells_of_something_hidden() {
+    let app = App::of(
+        "const posts = define({ slug: 'posts', securityRules: open, properties: { id,
+           code: { ...text, excludeFromApi: true, defaultValue: 'x', validation: { unique: true } },
+           pay: { type: 'number', defaultValue: 50123, access: { read: ['hr'] } } } });
+         define({ slug: 'vaults', exposeToAgents: false, properties: { id, post: link('belongsTo', () => posts, { onDelete: 'restrict' }) } });",
+    )
+    .await;
+    app.sql("INSERT INTO posts (id) VALUES (7); INSERT INTO vaults VALUES (1, 7)").await;
+    let bo = app.user("bo").await;
+    let (taken, held) = (
+        bo.create("posts", json!({})).await.unwrap_err(),
+        bo.delete("posts", 7).await.unwrap_err(),
+    );
+    assert_eq!(taken.code, "PG_23505");
+    let told = format!("{} {} {}", taken.text, held.text, bo.describe("posts").await);
+    assert!(!["_code", "vault", "50123"].iter().any(|word| told.contains(word)), "{told}");
+}

@@ -217,3 +217,22 @@ async fn the_projects_settings_decide_which_policies_there_are() {
     app.run("db push").await.success();
     assert_eq!(app.sql(summary).await, "a|5|{public}\nb|4|{public}");
 }
+
+#[tokio::test]
+async fn a_claim_is_never_ranked_as_text() {
+    let source = |property: &str| {
+        format!(
+            "define({{ slug: 'docs', properties: {{ id, level: {property} }},
+               securityRules: [{{ condition: policy.compare(policy.field('level'), 'lte', policy.authClaim('clearance')) }}] }});"
+        )
+    };
+    let app = App::of(&source("{ type: 'number', columnType: 'double precision' }")).await;
+    app.sql("INSERT INTO docs VALUES (1, 2), (2, 10)").await;
+    assert_eq!(
+        app.claiming("ann", json!({ "clearance": 3 })).await.ids("docs", json!({})).await,
+        json!([1])
+    );
+
+    app.files.write("index.ts", crate::support::module(&source("{ type: 'date' }")));
+    assert_mentions(app.run("db push").await.failure(), &["as text", "policy.raw"]);
+}

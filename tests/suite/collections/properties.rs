@@ -294,3 +294,40 @@ async fn an_undeclared_column_is_never_read_and_written_only_if_that_is_allowed(
     assert_eq!(ann.create("loose", json!({ "extra": "x" })).await.unwrap(), json!({ "id": 1 }));
     assert_eq!(app.sql("SELECT extra FROM loose").await, "x");
 }
+
+#[tokio::test]
+async fn no_write_gets_a_value_past_its_rules() {
+    let app = App::of(
+        "define({ slug: 'things', securityRules: open, properties: { id,
+           price: { type: 'number', precision: 5, scale: 2, validation: { positive: true, lessThan: 100 } },
+           stock: { type: 'number', validation: { min: 0 } },
+           word: { ...text, validation: { matches: /^(a+)+$/i } }, pin: { ...text, validation: { matches: /^(?!0)\\d+$/ } },
+           place: { type: 'geopoint' }, steps: { type: 'array' },
+           home: { type: 'map', properties: { zip: { ...text, validation: { required: true } }, since: { type: 'date' } } } } });",
+    )
+    .await;
+    let ann = app.user("ann").await;
+    let row = ann
+        .create("things", json!({ "price": 0.005, "stock": 1, "word": "aA", "pin": "12" }))
+        .await
+        .unwrap();
+    for (data, code) in [
+        (json!({ "price": 0.001 }), "VALIDATION_CONSTRAINT"),
+        (json!({ "price": 99.995 }), "VALIDATION_CONSTRAINT"),
+        (json!({ "price": { "$inc": -0.009 } }), "VALIDATION_CONSTRAINT"),
+        (json!({ "stock": { "$inc": "NaN" } }), "INVALID_FIELD_OPERATION"),
+        (json!({ "word": "a".repeat(5000) + "!" }), "VALIDATION_CONSTRAINT"),
+        (json!({ "pin": "١٢" }), "VALIDATION_CONSTRAINT"),
+        (json!({ "pin": "012" }), "VALIDATION_CONSTRAINT"),
+        (json!({ "place": { "$merge": { "latitude": 999 } } }), "INVALID_FIELD_OPERATION"),
+        (json!({ "steps": { "$merge": { "a": 1 } } }), "INVALID_FIELD_OPERATION"),
+        (json!({ "home": { "$push": 1 } }), "INVALID_FIELD_OPERATION"),
+        (json!({ "home": { "$merge": { "since": "2030-01-01" } } }), "VALIDATION_CONSTRAINT"),
+        (json!({ "home": { "zip": 5 } }), "VALIDATION_INVALID_VALUE"),
+        (json!({ "home": { "zip": "5", "since": "soon" } }), "VALIDATION_INVALID_VALUE"),
+    ] {
+        assert_eq!(ann.update("things", 1, data.clone()).await.unwrap_err().code, code, "{data}");
+    }
+    assert_eq!(ann.get("things", 1).await, row);
+    ann.update("things", 1, json!({ "home": { "$merge": { "zip": "5" } } })).await.unwrap();
+}

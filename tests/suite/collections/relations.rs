@@ -180,3 +180,24 @@ async fn a_path_of_joins_gives_each_visible_row_once() {
     let written = ann.update("people", 1, json!({ "topics": [1] })).await.unwrap_err();
     assert_mentions(&written.text, &["RELATION_NOT_WRITABLE"]);
 }
+
+#[tokio::test]
+async fn a_path_through_records_is_not_written_and_a_link_to_itself_shows() {
+    let app = App::of(
+        "const people = define({ slug: 'people', securityRules: open, properties: { id,
+           boss: link('belongsTo', () => people), reports: link('hasMany', () => people, { foreignKeyOnTarget: 'boss_id' }),
+           bought: link('via', () => goods, { cardinality: 'many', joinPath: [
+             { table: 'orders', on: { from: 'id', to: 'person_id' } }, { table: 'goods', on: { from: 'good_id', to: 'id' } }] }) } });
+         const goods = define({ slug: 'goods', securityRules: open, properties: { id } });
+         define({ slug: 'orders', securityRules: open, properties: { id, total: { type: 'number' },
+           person: link('belongsTo', () => people), good: link('belongsTo', () => goods) } });",
+    )
+    .await;
+    app.sql("INSERT INTO people VALUES (1); INSERT INTO goods VALUES (1); INSERT INTO orders (person_id, good_id) VALUES (1, 1)").await;
+    let ann = app.user("ann").await;
+    assert_eq!(
+        ann.update("people", 1, json!({ "bought": [] })).await.unwrap_err().code,
+        "RELATION_NOT_WRITABLE"
+    );
+    assert_eq!(ann.update("people", 1, json!({ "reports": [1] })).await.unwrap()["bossId"], 1);
+}

@@ -140,3 +140,16 @@ async fn the_nearest_rows_are_the_callers_own_however_many_others_are_nearer() {
     );
     assert_mentions(app.run("db push").await.success(), &["Nothing to do"]);
 }
+
+#[tokio::test]
+async fn a_generated_key_is_not_searched_and_an_excluded_word_stays_out() {
+    let app = App::of(
+        "define({ slug: 'plain', securityRules: open, properties: { title: text } });
+         define({ slug: 'loose', securityRules: open, search: { fields: ['title'], mode: 'hybrid', fuzzy: true }, properties: { id, title: text } });",
+    )
+    .await;
+    app.sql("INSERT INTO plain (title) VALUES ('zzz'); INSERT INTO loose VALUES (1, 'hello cafe'), (2, 'hello')").await;
+    let ann = app.user("ann").await;
+    assert_eq!(ann.ids("plain", json!({ "searchString": "4" })).await, json!([]));
+    assert_eq!(ann.ids("loose", json!({ "searchString": "hello -cafe" })).await, json!([2]));
+}

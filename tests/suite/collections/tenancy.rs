@@ -92,3 +92,33 @@ async fn memberships_give_a_caller_their_tenants() {
     let plan = app.run("sql docs {\"count\":\"none\",\"limit\":1000} --explain --as ann").await;
     assert_mentions(plan.success(), &["docs_org_id_ix_"]);
 }
+
+#[tokio::test]
+async fn a_row_cannot_point_into_another_tenant() {
+    let app = App::of(
+        "const tenant = { field: 'org', from: { claim: 'org' } }, org = { ...text, defaultValue: 'eu' };
+         const projects = define({ slug: 'projects', securityRules: open, tenant, properties: { id, org } });
+         define({ slug: 'tasks', securityRules: open, tenant, properties: { id, org, project: link('belongsTo', () => projects) } });",
+    )
+    .await;
+    let (ann, bo) = (
+        app.claiming("ann", json!({ "org": "eu" })).await,
+        app.claiming("bo", json!({ "org": "us" })).await,
+    );
+    ann.create("projects", json!({})).await.unwrap();
+    assert_eq!(bo.create("projects", json!({})).await.unwrap()["org"], "us");
+    let task = bo.create("tasks", json!({ "project": 2 })).await.unwrap();
+
+    // Another tenant's row and a missing one get the same answer.
+    for project in [1, 77] {
+        let data = json!({ "project": project });
+        assert_eq!(bo.create("tasks", data.clone()).await.unwrap_err().code, "TENANT_MISMATCH");
+        assert_eq!(
+            bo.update("tasks", task["id"].clone(), data).await.unwrap_err().code,
+            "TENANT_MISMATCH"
+        );
+    }
+    app.sql("UPDATE tasks SET project_id = 1").await;
+    bo.update("tasks", task["id"].clone(), json!({ "project": 1 })).await.unwrap();
+    bo.update("tasks", task["id"].clone(), json!({ "project": null })).await.unwrap();
+}
