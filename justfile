@@ -16,6 +16,10 @@ test-sdk:
     cargo build
     cd tests/sdk && npm ci && npm run lint && npm test
 
+# Run the suites of the built-in policies.
+test-policies:
+    REBASE_PROJECT_DIR=policies cargo run -- test --suites policies
+
 # Check formatting and lints.
 lint:
     cargo fmt --check
@@ -25,7 +29,7 @@ lint:
 snapshots:
     INSTA_UPDATE=always cargo test --test suite
 
-# Time query translation, and the commands on collection files.
+# Time query translation, the commands on collection files, and the harness.
 bench:
     cargo bench
 

@@ -88,6 +88,7 @@ pub enum Code {
     InvalidProject,
     DestructiveChange,
     SchemaChangeFailed,
+    PolicyTestFailed,
     // Branches.
     UnknownBranch,
     DatabaseInUse,

@@ -25,6 +25,7 @@ pub mod mcp;
 mod model;
 mod plan;
 mod project;
+mod proof;
 mod request;
 mod schema;
 mod scratch;

@@ -1,8 +1,9 @@
-//! Reading the text files that people write, and writing those that they read.
+//! Finding and reading the text files that people write, and writing those that they read.
 
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
@@ -49,4 +50,48 @@ pub(crate) fn write(path: &Path, text: &str) -> crate::Result<()> {
     write().map_err(|cause| {
         Code::BadRequest.because(format!("Cannot write {}: {cause}.", path.display()))
     })
+}
+
+/// A file's size and time, one of which changes when it does.
+pub(crate) fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
+    let metadata = path.metadata().ok()?;
+    Some((metadata.len(), metadata.modified().ok()?))
+}
+
+/// The files under a directory whose names, in lower case, are wanted; or `path`, if it is none.
+pub(crate) fn find(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+    const MAX_DEPTH: usize = 4;
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let name = |entry: &walkdir::DirEntry| entry.file_name().to_string_lossy().to_lowercase();
+    let walk = walkdir::WalkDir::new(path).min_depth(1).max_depth(MAX_DEPTH).follow_links(true);
+    let walk = walk.sort_by_key(move |entry| version_order(&name(entry))).into_iter();
+    let mut files = Vec::new();
+    for entry in
+        walk.filter_entry(|entry| !name(entry).starts_with('.') && name(entry) != "node_modules")
+    {
+        match entry {
+            Ok(entry) if !entry.file_type().is_dir() && is_wanted(&name(&entry)) => {
+                files.push(entry.into_path())
+            }
+            // An editor's lock file is a link to nowhere.
+            Err(error)
+                if error.io_error().is_some_and(|cause| cause.kind() != ErrorKind::NotFound) =>
+            {
+                return Err(error.into());
+            }
+            _ => {}
+        }
+    }
+    Ok(files)
+}
+
+/// `V2` comes before `V10`.
+fn version_order(name: &str) -> (String, u128, String) {
+    let (prefix, rest) =
+        name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
+    let number =
+        rest.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok());
+    (prefix.to_owned(), number.unwrap_or(0), name.to_owned())
 }

@@ -225,13 +225,17 @@ impl Catalog {
         own.any(|collection| collection.is_hidden || collection.fields.iter().any(is_named))
     }
 
+    pub(crate) fn named_collections(&self) -> impl Iterator<Item = &Collection> {
+        self.collections.iter().filter(|collection| collection.is_named)
+    }
+
     pub(crate) fn open_collections(&self) -> impl Iterator<Item = &Collection> {
-        self.collections.iter().filter(|c| c.is_named && c.closed.is_none())
+        self.named_collections().filter(|collection| collection.closed.is_none())
     }
 
     /// The collections that are not served, with the reason for each.
     pub(crate) fn closed_collections(&self) -> impl Iterator<Item = (&Collection, &Error)> {
-        self.collections.iter().filter(|c| c.is_named).filter_map(|c| Some((c, c.closed.as_ref()?)))
+        self.named_collections().filter_map(|c| Some((c, c.closed.as_ref()?)))
     }
 
     /// The relations of a collection that lead only through open collections.

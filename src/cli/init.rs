@@ -75,6 +75,18 @@ impl Template {
         }
     }
 
+    /// The policy suites, by name.
+    fn suites(self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let own = match self {
+            Self::Blog => Some(("blog", include_str!("../../templates/blog/blog.test.yaml"))),
+            Self::Ecommerce => {
+                Some(("shop", include_str!("../../templates/ecommerce/shop.test.yaml")))
+            }
+            Self::Blank => None,
+        };
+        own.into_iter().chain([("users", include_str!("../../templates/common/users.test.yaml"))])
+    }
+
     fn files(self) -> impl Iterator<Item = (String, String)> {
         let names = self.collections().iter().map(|(name, _)| *name);
         let imports: Vec<_> =
@@ -89,6 +101,10 @@ impl Template {
         sources
             .chain([("index", index)])
             .map(|(name, source)| (format!("config/collections/{name}.ts"), source))
+            .chain(
+                self.suites()
+                    .map(|(name, suite)| (format!("policies/{name}.test.yaml"), suite.to_owned())),
+            )
     }
 }
 
@@ -96,7 +112,10 @@ pub(super) async fn run(options: Options) -> Result<()> {
     let directory = std::path::absolute(&options.directory)?;
     let mut files = vec![(MANIFEST.to_owned(), BLANK_MANIFEST.to_owned())];
     files.extend(options.template.files().filter(|_| !options.headless && !options.introspect));
-    for taken in [MANIFEST, "config/collections"] {
+    for taken in [MANIFEST, "config/collections"]
+        .into_iter()
+        .chain(files.iter().map(|(name, _)| name.as_str()))
+    {
         ensure!(
             !directory.join(taken).exists(),
             "{} has a {taken} already. Choose another directory",
@@ -146,8 +165,13 @@ pub(super) async fn run(options: Options) -> Result<()> {
             "  rebase db push                  # brings the database to the collections\n"
         }
     };
+    let testing = if options.headless || options.introspect {
+        ""
+    } else {
+        "  rebase test                     # proves its policies\n"
+    };
     print(format_args!(
-        "Created a project in {}. In that directory:\n{preparation}  rebase call list_collections    # what an agent sees\n  \
+        "Created a project in {}. In that directory:\n{preparation}{testing}  rebase call list_collections    # what an agent sees\n  \
          rebase-mcp --as UID             # the command for your MCP client",
         directory.display()
     ))

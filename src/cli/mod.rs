@@ -5,6 +5,7 @@ mod db;
 mod demo;
 mod init;
 mod options;
+mod proof;
 mod query;
 mod schema;
 
@@ -49,6 +50,12 @@ enum Command {
     Call(query::CallOptions),
     /// Print the SQL and the parameters that a query becomes
     Sql(query::SqlOptions),
+    /// Run the policy suites on a throwaway database
+    Test(proof::TestOptions),
+    /// Show who can do what, by trying it on the suites' rows
+    Access(proof::AccessOptions),
+    /// Show each policy's verdict on one row, and what follows
+    Explain(proof::ExplainOptions),
     /// Prepare, change, branch or back up a database, or run the embedded one
     #[command(subcommand)]
     Db(db::Command),
@@ -57,9 +64,14 @@ enum Command {
     Schema(schema::Command),
     /// Write TypeScript types for the collections' rows
     GenerateSdk(schema::GenerateOptions),
-    /// Report where the collections, the generated files and the database differ
+    /// Report where the files and the database differ, and lint the policies
     Doctor(schema::DoctorOptions),
 }
+
+/// Ends the command with another program's exit code, and no message.
+#[derive(Debug, thiserror::Error)]
+#[error("exit code {0}")]
+struct Exit(u8);
 
 /// The `rebase` binary.
 pub fn rebase() -> ExitCode {
@@ -86,6 +98,7 @@ fn finish(command: Command) -> ExitCode {
         });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(ref error) if let Some(&Exit(code)) = error.downcast_ref() => ExitCode::from(code),
         Err(error) => {
             writeln!(std::io::stderr(), "{prefix}Error: {error:#}").ok();
             ExitCode::FAILURE
@@ -103,6 +116,9 @@ async fn run(command: Command) -> Result<()> {
         }
         Command::Call(options) => query::call(options).await,
         Command::Sql(options) => query::sql(options).await,
+        Command::Test(options) => proof::test(options).await,
+        Command::Access(options) => proof::access(options).await,
+        Command::Explain(options) => proof::explain(options).await,
         Command::Db(command) => db::run(command).await,
         Command::Init(options) => init::run(options).await,
         Command::Schema(command) => schema::run(command).await,
@@ -142,6 +158,29 @@ async fn unless_interrupted<T>(
     };
     tokio::time::timeout(PATIENCE, engine.settle()).await.ok();
     Ok(outcome)
+}
+
+/// Acts now and whenever the state has changed, until Ctrl-C. A failure is only printed.
+async fn watch<S: PartialEq>(
+    state: impl Fn() -> S,
+    act: impl AsyncFn() -> Result<()>,
+) -> Result<()> {
+    const POLL: Duration = Duration::from_millis(200);
+    let watching = async {
+        loop {
+            let before = state();
+            if let Err(error) = act().await {
+                eprintln!("Error: {error:#}");
+            }
+            while state() == before {
+                tokio::time::sleep(POLL).await;
+            }
+        }
+    };
+    tokio::select! {
+        () = interruption()? => Ok(()),
+        never = watching => never,
+    }
 }
 
 /// Ends on Ctrl-C or SIGTERM, which it starts to catch at once.

@@ -34,10 +34,15 @@ impl DatabaseOptions {
 pub(super) struct Format {
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Format {
+    /// Prints something that the JSON has already.
+    pub fn print_text(self, text: String) -> Result<()> {
+        if self.json { Ok(()) } else { super::print(text) }
+    }
+
     pub fn print(self, Report { text, json }: Report) -> Result<()> {
         if self.json { super::print(json) } else { super::print(text) }
     }

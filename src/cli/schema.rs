@@ -1,12 +1,10 @@
 //! The commands that work from the collection files: `schema`, `generate-sdk` and `doctor`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 
-use super::interruption;
 use super::options::{Format, WorkbenchOptions};
 use crate::manage::{Generated, IntrospectOptions};
 use crate::project::Project;
@@ -51,6 +49,9 @@ pub(super) struct DoctorOptions {
     /// Check only row-level security and the policies
     #[arg(long)]
     policies: bool,
+    /// Fail on a warning too
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     workbench: WorkbenchOptions,
 }
@@ -71,46 +72,26 @@ pub(super) async fn run(command: Command) -> Result<()> {
 }
 
 pub(super) async fn generate(generated: Generated, options: GenerateOptions) -> Result<()> {
-    const POLL: Duration = Duration::from_millis(200);
-
     let GenerateOptions { collections, output, watch, format } = options;
     let mut files = Project::discover()?.files()?;
     if let Some(path) = collections {
         files = files.with_collections(std::path::absolute(path)?);
     }
     let output = output.map(std::path::absolute).transpose()?;
-    if !watch {
-        return format.print(generated.write(&*files.current()?, output.as_deref())?);
-    }
-
-    let (mut interrupted, mut last) = (std::pin::pin!(interruption()?), None);
-    loop {
-        let current = files.current();
-        let is_same = match (&last, &current) {
-            (Some(Ok(last)), Ok(current)) => std::sync::Arc::ptr_eq(last, current),
-            (Some(Err(last)), Err(current)) => last == current,
-            _ => false,
-        };
-        if !is_same {
-            match current
-                .clone()
-                .and_then(|definitions| generated.write(&definitions, output.as_deref()))
-            {
-                Ok(report) => format.print(report)?,
-                Err(error) => eprintln!("Error: {error}"),
-            }
-        }
-        last = Some(current);
-        if tokio::time::timeout(POLL, &mut interrupted).await.is_ok() {
-            return Ok(());
-        }
-    }
+    let write = async || format.print(generated.write(&*files.current()?, output.as_deref())?);
+    if watch { super::watch(|| files.version(), write).await } else { write().await }
 }
 
-pub(super) async fn doctor(DoctorOptions { policies, workbench }: DoctorOptions) -> Result<()> {
+pub(super) async fn doctor(
+    DoctorOptions { policies, strict, workbench }: DoctorOptions,
+) -> Result<()> {
     let (bench, format) = workbench.open()?;
-    let (report, is_healthy) = bench.doctor(policies).await;
+    let (report, is_healthy) = bench.doctor(policies, strict).await;
     format.print(report)?;
-    ensure!(is_healthy, "The doctor found errors");
+    ensure!(
+        is_healthy,
+        "The doctor found {}",
+        if strict { "errors or warnings" } else { "errors" }
+    );
     Ok(())
 }

@@ -149,6 +149,14 @@ impl Session {
         self.engine.verified_catalog(&self.caller).await
     }
 
+    /// The same as of the last check, which costs no round trip.
+    pub(crate) async fn current_catalog(&self) -> Result<Arc<Catalog>> {
+        match self.engine.cached_catalog(&self.caller) {
+            Some(cached) => Ok(cached),
+            None => Box::pin(self.catalog()).await,
+        }
+    }
+
     /// Runs `attempt` on the cached catalog. If it fails in a way that a schema change would
     /// explain, and the schema has changed, it runs again. Such a failure has written nothing.
     async fn with_catalog<T, F>(&self, attempt: impl Fn(Arc<Catalog>) -> F) -> Result<T>
@@ -157,10 +165,7 @@ impl Session {
     {
         const RETRIES: usize = 3;
 
-        let mut catalog = match self.engine.cached_catalog(&self.caller) {
-            Some(cached) => cached,
-            None => Box::pin(self.catalog()).await?,
-        };
+        let mut catalog = self.current_catalog().await?;
         let mut retries = 0;
         loop {
             let error = match attempt(Arc::clone(&catalog)).await {

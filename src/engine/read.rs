@@ -90,6 +90,11 @@ impl Session {
         Ok(lines.join("\n"))
     }
 
+    pub(crate) async fn key_names(&self, collection: &str) -> Result<Vec<String>> {
+        let catalog = self.current_catalog().await?;
+        Ok(catalog.collection(collection)?.key_fields().map(|field| field.name.clone()).collect())
+    }
+
     pub(super) fn not_found(&self, collection: &Collection, id: &Value) -> Error {
         let mut error = Key(id).not_found(&collection.name);
         if let Some(note) = self.why_empty(collection) {

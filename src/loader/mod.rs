@@ -9,7 +9,7 @@ mod transpile;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use serde_json::Value;
 
@@ -19,6 +19,7 @@ use crate::error::{Code, Error, Result};
 use crate::model::{
     Declaration, Declarations, Fault, Model, Overlay, Overrides, Settings, Warnings,
 };
+use crate::text_file;
 use sandbox::{Extract, Sandbox};
 
 /// Mostly untouched. The parser recurses once for each operator of a long expression.
@@ -52,6 +53,7 @@ pub(crate) struct Definitions {
     pub model: Option<Model>,
     pub warnings: Vec<String>,
     declarations: Declarations,
+    loaded: Instant,
 }
 
 impl ProjectFiles {
@@ -105,6 +107,11 @@ impl ProjectFiles {
         loaded
     }
 
+    /// Something that compares equal for as long as the files say the same.
+    pub fn version(&self) -> impl PartialEq + use<> {
+        self.current().map(|definitions| definitions.loaded)
+    }
+
     /// Whether [`Self::current`] would return these. It does not wait for a load that is under way.
     pub fn still_say(&self, definitions: &Arc<Definitions>) -> bool {
         let is_same = |(stamps, known): &(Stamps, Arc<Definitions>)| {
@@ -149,6 +156,7 @@ impl ProjectFiles {
             model,
             warnings,
             declarations,
+            loaded: Instant::now(),
         })
     }
 }
@@ -282,16 +290,14 @@ struct Stamps(BTreeMap<PathBuf, Option<(u64, SystemTime)>>);
 impl Stamps {
     /// Returns the file's size.
     fn note(&mut self, path: &Path) -> u64 {
-        self.0.entry(path.to_owned()).or_insert_with(|| Self::of(path)).map_or(0, |(size, _)| size)
+        self.0
+            .entry(path.to_owned())
+            .or_insert_with(|| text_file::stamp(path))
+            .map_or(0, |(size, _)| size)
     }
 
     fn are_current(&self) -> bool {
-        self.0.iter().all(|(path, stamp)| Self::of(path) == *stamp)
-    }
-
-    fn of(path: &Path) -> Option<(u64, SystemTime)> {
-        let metadata = path.metadata().ok()?;
-        Some((metadata.len(), metadata.modified().ok()?))
+        self.0.iter().all(|(path, stamp)| text_file::stamp(path) == *stamp)
     }
 }
 
@@ -317,7 +323,7 @@ impl Failure {
 
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
-        let source = crate::text_file::read(&fault.file).ok().flatten().unwrap_or_default();
+        let source = text_file::read(&fault.file).ok().flatten().unwrap_or_default();
         let line = locate::line_of(&fault.file, &source, &fault.keys);
         Self { line, ..Self::of(&fault.file, &fault) }
     }

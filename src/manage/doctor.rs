@@ -1,14 +1,15 @@
 //! `rebase doctor`: where the files, what is generated from them, and the database have drifted
-//! apart. It changes nothing.
+//! apart, and what is unsafe or slow about the policies. It changes nothing.
 
 use serde::Serialize;
 use serde_json::json;
 
+use super::lints::{self, Lint};
 use super::{Generated, Report, Workbench, paragraphs, section};
 use crate::error::Result;
 use crate::loader::Definitions;
 use crate::schema::{Change, Plan, migrations};
-use crate::setup::{SetupOptions, SetupReport};
+use crate::setup::{FOR_ADMINS_ONLY, SetupOptions, SetupReport};
 use crate::text_file;
 
 #[derive(Serialize, Default)]
@@ -16,6 +17,8 @@ struct Check {
     name: &'static str,
     errors: Vec<String>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lints: Vec<Lint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     skipped: Option<String>,
 }
@@ -26,10 +29,10 @@ impl Check {
     }
 
     fn text(&self) -> String {
-        let name = self.name;
+        let (name, lints) = (self.name, self.lints.iter().map(Lint::to_string));
         let found = paragraphs([
             section(&format!("{name}: ERROR"), &self.errors),
-            section(&format!("{name}: warning"), &self.warnings),
+            section(&format!("{name}: warning"), self.warnings.iter().cloned().chain(lints)),
         ]);
         match &self.skipped {
             Some(reason) => format!("{name}: skipped, as {reason}"),
@@ -40,8 +43,8 @@ impl Check {
 }
 
 impl Workbench {
-    /// The report, and whether it found no error.
-    pub async fn doctor(&self, is_about_policies: bool) -> (Report, bool) {
+    /// The report, and whether it found no error; or if `is_strict`, nothing at all.
+    pub async fn doctor(&self, is_about_policies: bool, is_strict: bool) -> (Report, bool) {
         let mut checks = match self.definitions().await {
             Ok(definitions) => {
                 let mut checks = of_files(&definitions);
@@ -58,7 +61,10 @@ impl Workbench {
                 check.skipped.take().map(|reason| format!("they cannot be checked, as {reason}")),
             );
         }
-        let is_healthy = checks.iter().all(|check| check.errors.is_empty());
+        let is_healthy = checks.iter().all(|check| {
+            check.errors.is_empty()
+                && (!is_strict || check.warnings.is_empty() && check.lints.is_empty())
+        });
         (
             Report {
                 text: paragraphs(checks.iter().map(Check::text)),
@@ -86,10 +92,26 @@ impl Workbench {
                 database.errors.extend((!setup.statements.is_empty()).then(|| {
                     format!("roles, grants or schema rebase are missing. Run `{remedy}`")
                 }));
-                policies.warnings = [plan.notes, setup.advice].concat();
+                // The lints tell of unguarded tables, one by one.
+                let advice =
+                    setup.advice.into_iter().filter(|advice| !advice.starts_with(FOR_ADMINS_ONLY));
+                policies.warnings = plan.notes.into_iter().chain(advice).collect();
+                match self.lints(definitions, &setup.request_role).await {
+                    Ok(lints) => policies.lints = lints,
+                    Err(error) => policies.errors.push(error.message),
+                }
             }
         }
         [database, policies]
+    }
+
+    async fn lints(&self, definitions: &Definitions, role: &str) -> Result<Vec<Lint>> {
+        let (schema, connection) =
+            (self.engine.schema(definitions), self.engine.control().connection().await?);
+        let owner = connection.owner();
+        owner.execute("BEGIN READ ONLY").await?;
+        owner.confine(schema.lock_timeout).await?;
+        lints::all(&owner, schema.served, role).await
     }
 
     async fn look(

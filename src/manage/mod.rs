@@ -4,6 +4,7 @@
 mod doctor;
 mod generate;
 mod introspect;
+mod lints;
 mod migrations;
 mod push;
 
@@ -17,6 +18,7 @@ pub(crate) use introspect::IntrospectOptions;
 use crate::engine::Engine;
 use crate::error::{Code, Result};
 use crate::loader::Definitions;
+use crate::proof::Subject;
 
 /// A project's files, and the database that it is on.
 pub(crate) struct Workbench {
@@ -32,6 +34,14 @@ pub(crate) struct Report {
 impl Workbench {
     pub fn on(engine: Engine) -> Self {
         Self { engine }
+    }
+
+    /// The project, for its policy suites.
+    pub fn subject(&self) -> Result<Subject> {
+        Ok(Subject::of(
+            Arc::clone(self.engine.files().ok_or_else(no_project)?),
+            self.engine.exposure().clone(),
+        ))
     }
 
     pub async fn definitions(&self) -> Result<Arc<Definitions>> {

@@ -147,14 +147,17 @@ mod tests {
         );
     }
 
+    static WORD: std::sync::LazyLock<fancy_regex::Regex> = std::sync::LazyLock::new(|| {
+        let pattern = r"[A-Z]{2,}(?=[A-Z][a-z]|\b)|[A-Z]?[a-z]+|[0-9]+(?:[a-z](?![a-z]))?|[A-Z]";
+        fancy_regex::Regex::new(&jsonschema_regex::to_rust_regex(pattern).unwrap()).unwrap()
+    });
+
     proptest! {
         #![proptest_config(crate::seeded(2000))]
 
         #[test]
         fn snake_case_finds_the_words_that_the_documented_pattern_does(name in "[abAB1_é -]{0,10}") {
-            let pattern = r"[A-Z]{2,}(?=[A-Z][a-z]|\b)|[A-Z]?[a-z]+|[0-9]+(?:[a-z](?![a-z]))?|[A-Z]";
-            let pattern = regress::Regex::new(pattern).unwrap();
-            let words: Vec<_> = pattern.find_iter(&name).map(|word| name[word.range].to_lowercase()).collect();
+            let words: Vec<_> = WORD.find_iter(name.as_str()).map(|word| word.unwrap().as_str().to_lowercase()).collect();
             prop_assert_eq!(snake_case(&name), words.join("_"));
         }
     }

@@ -75,6 +75,15 @@ pub(crate) fn literals(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Stri
     list
 }
 
+/// Words, quoted texts and single marks, up to the first that does not end.
+pub(crate) fn tokens(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let token;
+        (token, text) = text.split_at_checked(token_length(text)?)?;
+        Some(token)
+    })
+}
+
 /// The bytes of the token that `text` starts with, or `None` if it does not end.
 fn token_length(text: &str) -> Option<usize> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || !c.is_ascii();

@@ -9,7 +9,7 @@ use crate::catalog::{Collection, find_field};
 use crate::error::{Code, Error, Result, excerpt};
 use crate::json::decode_stringified;
 
-const PART_SEPARATOR: &str = ":::";
+pub(crate) const PART_SEPARATOR: &str = ":::";
 
 /// A row's id as the caller gave it: a value, the parts of a composite key joined by `:::`, or
 /// an object of the key's fields.

@@ -1,6 +1,6 @@
 //! What a throwaway database is to hold: plain SQL, or a project's migrations and collections.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -172,56 +172,25 @@ async fn run(Script { name, sql }: &Script, owner: &Owner<'_>) -> Result<()> {
 }
 
 /// One file, or every `.sql` file under a directory in the order of their paths.
-pub(crate) fn scripts_at(path: &Path) -> Result<Vec<Script>> {
-    const MAX_DEPTH: usize = 4;
-
-    fn collect(path: &Path, depth: usize, scripts: &mut Vec<Script>) -> Result<()> {
-        let name = path.to_string_lossy().into_owned();
-        if path.is_dir() && depth < MAX_DEPTH {
-            let mut entries =
-                path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-            entries.sort_by_key(|entry| version_order(entry));
-            return entries.iter().try_for_each(|entry| collect(entry, depth + 1, scripts));
-        }
-        let file = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_undo = file == "down.sql" || file.ends_with(".down.sql");
-        if depth == 0
-            || path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("sql"))
-                && !is_undo
-                && !file.starts_with('.')
-        {
-            let text =
-                crate::text_file::read(path)?.with_context(|| format!("There is no {name}"))?;
-            // pg_dump's own two commands for psql.
-            let is_for_psql =
-                |line: &str| line.starts_with("\\restrict ") || line.starts_with("\\unrestrict ");
-            scripts.push(Script {
-                name,
-                sql: text
-                    .lines()
-                    .map(|line| if is_for_psql(line) { "" } else { line })
-                    .collect::<Vec<_>>()
-                    .join("\n"),
-            });
-        }
-        Ok(())
-    }
-
-    let mut scripts = Vec::new();
-    collect(path, 0, &mut scripts)?;
-    ensure!(!scripts.is_empty(), "There is no .sql file in {}", path.display());
-    Ok(scripts)
+pub(crate) fn sql_files_at(path: &Path) -> Result<Vec<PathBuf>> {
+    let is_forward = |name: &str| {
+        name.rsplit('.').next() == Some("sql") && name.rsplit('.').nth(1) != Some("down")
+    };
+    crate::text_file::find(path, is_forward)
 }
 
-/// `V2` comes before `V10`.
-fn version_order(path: &Path) -> (String, u128, String) {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let (prefix, rest) =
-        name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
-    let number = rest
-        .split(|c: char| !c.is_ascii_digit())
-        .next()
-        .and_then(|digits| digits.parse().ok())
-        .unwrap_or(0);
-    (prefix.to_owned(), number, name.clone())
+pub(crate) fn scripts_at(path: &Path) -> Result<Vec<Script>> {
+    let files = sql_files_at(path)?;
+    ensure!(!files.is_empty(), "There is no .sql file in {}", path.display());
+    let script = |file: &PathBuf| {
+        let name = file.display().to_string();
+        let text = crate::text_file::read(file)?.with_context(|| format!("There is no {name}"))?;
+        // pg_dump's own two commands for psql.
+        let is_for_psql =
+            |line: &str| line.starts_with("\\restrict ") || line.starts_with("\\unrestrict ");
+        let lines: Vec<_> =
+            text.lines().map(|line| if is_for_psql(line) { "" } else { line }).collect();
+        Ok(Script { name, sql: lines.join("\n") })
+    };
+    files.iter().map(script).collect()
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::Result;
 
-pub(crate) use blueprint::{Blueprint, Script, scripts_at};
+pub(crate) use blueprint::{Blueprint, Script, scripts_at, sql_files_at};
 pub(crate) use server::Server;
 
 use crate::db::{Address, Control, Loose};
@@ -59,6 +59,12 @@ impl Nursery {
             .owner()
             .execute(&format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)"))
             .await?)
+    }
+
+    /// Drops the clones that are left.
+    pub async fn close(self) -> Result<()> {
+        self.keeper.owner().execute("SELECT pg_advisory_unlock_all()").await?;
+        self.sweep().await
     }
 
     /// Drops the clones of processes that have ended.

@@ -6,6 +6,8 @@ use crate::caller::Caller;
 use crate::error::listed;
 use crate::introspect::facts::{Policy, Table, policies_of};
 
+pub(crate) const FOR_ADMINS_ONLY: &str = "Served to admins only";
+
 /// One sentence for each finding, naming everything that it applies to.
 pub(super) fn on_tables(tables: &[Table], policies: &[Policy], role: &str) -> Vec<String> {
     let caller = Caller::service();
@@ -17,11 +19,11 @@ pub(super) fn on_tables(tables: &[Table], policies: &[Policy], role: &str) -> Ve
         let name = table.sql_name();
         if table.unguarded_because().is_some() {
             let finding = if table.is_view {
-                "Served to admins only, as row-level security cannot guard them (a view needs security_invoker, over guarded tables)"
+                "as row-level security cannot guard them (a view needs security_invoker, over guarded tables)"
             } else {
-                "Served to admins only, until row-level security is on for them"
+                "until row-level security is on for them"
             };
-            note(finding.to_owned(), name.to_owned());
+            note(format!("{FOR_ADMINS_ONLY}, {finding}"), name.to_owned());
             continue;
         }
         let own = policies_of(policies, table.oid);

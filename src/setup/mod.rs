@@ -20,6 +20,7 @@ use crate::introspect::facts::{self, Policy, Table};
 use crate::introspect::roles::{Meta, SCHEMA_FORMAT};
 use crate::model::identifier;
 use crate::model::policy::{PUBLIC, Targets, built_in};
+pub(crate) use advice::FOR_ADMINS_ONLY;
 use roles::{Login, Roles};
 
 pub(crate) const MIGRATIONS: [&str; SCHEMA_FORMAT] = [

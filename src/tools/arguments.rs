@@ -146,6 +146,26 @@ impl Arguments {
         }
     }
 
+    pub fn optional_object(&mut self, name: &str) -> Result<Map<String, Value>> {
+        if self.0.get(name).is_none_or(Value::is_null) { Ok(Map::new()) } else { self.object(name) }
+    }
+
+    /// A list, which may be absent, or one string with commas in it.
+    pub fn texts(&mut self, name: &str) -> Result<Vec<String>> {
+        let value = self.value(name);
+        match decode_stringified(&value)?.unwrap_or(value) {
+            Value::Null => Ok(Vec::new()),
+            Value::String(text) => Ok(text
+                .split(',')
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+                .map(str::to_owned)
+                .collect()),
+            other => serde_json::from_value(other.clone())
+                .map_err(|_| wrong_type(name, "a list of strings", &other)),
+        }
+    }
+
     pub fn into_query(self) -> Result<Query> {
         Query::parse(&self.0)
     }

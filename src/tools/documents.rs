@@ -7,8 +7,10 @@ use crate::error::{Code, Result};
 use crate::plan::Key;
 use crate::plan::write::Removal;
 
-const COLLECTION: Argument = required("collection", Kind::Text, "A name from list_collections.");
-const ID: Argument = required("id", Kind::Text, "The key. Join a composite key's parts with :::");
+pub(super) const COLLECTION: Argument =
+    required("collection", Kind::Text, "A name from list_collections.");
+pub(super) const ID: Argument =
+    required("id", Kind::Text, "The key. Join a composite key's parts with :::");
 const WHERE: Argument = optional(
     "where",
     Kind::Object,

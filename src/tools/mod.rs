@@ -5,6 +5,7 @@ mod arguments;
 mod branches;
 mod documents;
 mod gate;
+mod policies;
 mod resources;
 mod schema;
 
@@ -59,6 +60,8 @@ pub enum Group {
     Branches,
     /// The schema and the files that follow from it; for the service identity only.
     Schema,
+    /// Why a row is allowed or not; for the service identity, also the policy suites.
+    Policies,
 }
 
 impl Group {
@@ -67,6 +70,7 @@ impl Group {
             Self::Documents => &documents::TOOLS,
             Self::Branches => &branches::TOOLS,
             Self::Schema => &schema::TOOLS,
+            Self::Policies => &policies::TOOLS,
         }
     }
 }

@@ -87,7 +87,7 @@ pub(super) static TOOLS: [Tool; 8] = [
     Tool {
         name: "rebase_doctor",
         title: "Check for drift",
-        description: "Check that the collection files load, and that the generated files, the database and its policies match them.",
+        description: "Check that the collection files load, and that the generated files, the database and its policies match them. Also lints row-level security.",
         effect: Effect::Reads,
         arguments: &[],
         handler: Handler::Project(|bench, _| Box::pin(doctor(bench))),
@@ -104,7 +104,7 @@ async fn generate(bench: &Workbench, generated: Generated) -> Result<Reply> {
 }
 
 async fn doctor(bench: &Workbench) -> Result<Reply> {
-    match bench.doctor(false).await {
+    match bench.doctor(false, false).await {
         (report, true) => Ok(text(report)),
         (report, false) => {
             Err(Code::SchemaDrift.because(format!("The doctor found errors.\n{}\n", report.text)))

@@ -16,6 +16,7 @@ mod interleaving;
 mod isolation;
 mod names;
 mod pages;
+mod proof;
 mod protocol;
 mod schema;
 mod schema_changes;

@@ -93,7 +93,7 @@ async fn tool_schemas_suit_strict_clients() {
     }
 
     let database = TestDatabase::empty().await.unwrap();
-    let tools = json!(Agent::service(&database).await.0.list_all_tools().await.unwrap());
+    let tools = json!(Agent::service(&database).await.0.peer().list_all_tools().await.unwrap());
     tools.as_array().unwrap().iter().for_each(|tool| check(&tool["inputSchema"]));
     insta::assert_snapshot!(format!("{tools:#}"));
 }

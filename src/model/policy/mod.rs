@@ -29,6 +29,7 @@ pub(crate) struct Policy {
     Copy,
     PartialEq,
     Eq,
+    Hash,
     serde::Serialize,
     serde::Deserialize,
     strum::Display,
@@ -49,6 +50,12 @@ pub enum Operation {
 impl Operation {
     /// Those that a caller can try.
     pub const EACH: [Self; 4] = [Self::Select, Self::Insert, Self::Update, Self::Delete];
+
+    pub(crate) fn tried(word: &str) -> std::result::Result<Self, &'static str> {
+        let parsed =
+            word.to_lowercase().parse().ok().filter(|operation| Self::EACH.contains(operation));
+        parsed.ok_or("must be select, insert, update or delete")
+    }
 }
 
 /// Which database roles a policy is written `TO`.

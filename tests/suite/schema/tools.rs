@@ -148,6 +148,7 @@ async fn resources_are_the_files_that_hide_nothing_from_agents() {
     let uris = async |agent: &Agent| {
         agent
             .0
+            .peer()
             .list_all_resources()
             .await
             .unwrap()
@@ -158,6 +159,7 @@ async fn resources_are_the_files_that_hide_nothing_from_agents() {
     let read = async |agent: &Agent, uri: &str| {
         agent
             .0
+            .peer()
             .read_resource(ReadResourceRequestParams::new(uri))
             .await
             .map(|read| json!(read.contents))

@@ -1,13 +1,10 @@
 //! rmcp's client, talking MCP to the server over an in-memory pipe.
 
-use rebase::harness::TestDatabase;
-use rebase::{Caller, Gate, Session, Toolbox};
-use rmcp::model::CallToolRequestParams;
-use rmcp::service::RunningService;
-use rmcp::{RoleClient, ServiceExt};
+use rebase::harness::{McpClient, TestDatabase};
+use rebase::{Caller, Session};
 use serde_json::{Value, json};
 
-pub struct Agent(pub RunningService<RoleClient, ()>);
+pub struct Agent(pub McpClient);
 
 /// A tool's error.
 #[derive(Debug)]
@@ -18,14 +15,7 @@ pub struct Refusal {
 
 impl Agent {
     pub async fn of(session: Session) -> Self {
-        let (ours, theirs) = tokio::io::duplex(1 << 16);
-        let (input, output) = tokio::io::split(theirs);
-        tokio::spawn(rebase::mcp::serve(
-            Toolbox::new(session, Gate::default(), &[]),
-            input,
-            output,
-        ));
-        Self(().serve(ours).await.unwrap())
+        Self(McpClient::connect(session).await.unwrap())
     }
 
     pub async fn user(database: &TestDatabase, uid: &str) -> Self {
@@ -38,13 +28,7 @@ impl Agent {
 
     /// The reply's text as it is, and whether it is an error.
     pub async fn raw(&self, tool: &str, arguments: Value) -> (String, bool) {
-        let Value::Object(arguments) = arguments else { panic!("arguments are an object") };
-        let result = self
-            .0
-            .call_tool(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments))
-            .await
-            .unwrap();
-        (result.content[0].as_text().unwrap().text.clone(), result.is_error == Some(true))
+        self.0.call_raw(tool, arguments).await.unwrap()
     }
 
     /// The JSON in the envelope, or a plain reply as a string.
