@@ -45,7 +45,8 @@ pub(crate) fn write(path: &Path, text: &str) -> crate::Result<()> {
             .permissions(PermissionsExt::from_mode(0o666))
             .tempfile_in(directory)?;
         file.write_all(text.as_bytes())?;
-        std::io::Result::Ok(drop(file.persist(path)?))
+        let _: () = drop(file.persist(path)?);
+        std::io::Result::Ok(())
     };
     write().map_err(|cause| {
         Code::BadRequest.because(format!("Cannot write {}: {cause}.", path.display()))
@@ -73,7 +74,7 @@ pub(crate) fn find(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<
     {
         match entry {
             Ok(entry) if !entry.file_type().is_dir() && is_wanted(&name(&entry)) => {
-                files.push(entry.into_path())
+                files.push(entry.into_path());
             }
             // An editor's lock file is a link to nowhere.
             Err(error)

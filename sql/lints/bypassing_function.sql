@@ -5,7 +5,7 @@ SELECT
     string_agg(DISTINCT c.oid::regclass::text, ', ')) AS problem,
   CASE WHEN EXISTS (
     SELECT FROM pg_depend WHERE classid = 'pg_policy'::regclass AND refclassid = 'pg_proc'::regclass AND refobjid = f.oid
-  ) THEN format('a policy needs it, so move it out of reach: CREATE SCHEMA IF NOT EXISTS private; ALTER ROUTINE %s SET SCHEMA private', f.oid::regprocedure)
+  ) THEN format('a policy needs it, so move it out of reach: CREATE SCHEMA IF NOT EXISTS private; ALTER ROUTINE %s SET SCHEMA private; and name it with that schema in each function that calls it', f.oid::regprocedure)
   ELSE format('ALTER ROUTINE %s SECURITY INVOKER', f.oid::regprocedure) END AS fix
 FROM pg_proc f
 JOIN pg_roles owner ON owner.oid = f.proowner

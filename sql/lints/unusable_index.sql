@@ -15,7 +15,7 @@ JOIN pg_am am ON am.oid = c.opcmethod AND am.amname IN ('btree', 'hash', 'gin', 
 LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
 WHERE i.indrelid = ANY ($1::oid[]) AND NOT i.indisunique AND NOT i.indisexclusion
   AND i.indexrelid NOT IN (SELECT oid FROM pg_class WHERE relname = ANY ($2::name[]))
-  AND NOT EXISTS (SELECT FROM policy_columns WHERE attrelid = i.indrelid AND attnum = i.indkey[0] AND is_looked_up)
+  AND NOT EXISTS (SELECT FROM policy_columns WHERE attrelid = i.indrelid AND attnum = i.indkey[0])
   AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = i.indrelid AND contype = 'f' AND conkey[1] = i.indkey[0])
   -- A read policy that is plainly true is no barrier.
   AND (SELECT NOT bool_or(pg_get_expr(polqual, polrelid) = 'true') OR bool_or(NOT polpermissive)

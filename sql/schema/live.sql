@@ -13,7 +13,7 @@ WITH spaces AS (
   SELECT json_build_object(
     'oid', c.oid::bigint,
     'name', json_build_object('schema', n.nspname, 'name', c.relname),
-    'is_table', c.relkind IN ('r', 'p'),
+    'holds_rows', c.relkind IN ('r', 'p'),
     'file', c.relfilenode::bigint,
     'rows_changed', pg_stat_get_xact_tuples_deleted(c.oid) + pg_stat_get_xact_tuples_updated(c.oid),
     'has_rls', c.relrowsecurity,

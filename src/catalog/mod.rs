@@ -75,6 +75,7 @@ pub(crate) struct PolicySummary {
 
 /// A column.
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub(crate) struct Field {
     /// The name that callers use.
     pub name: String,
@@ -95,6 +96,8 @@ pub(crate) struct Field {
     /// Whether a new row must give it.
     pub is_required: bool,
     pub is_foreign_key: bool,
+    /// Whether Postgres lets the role read it, whatever `access` says.
+    pub is_granted: bool,
     /// Set if a write may give it under the name of its relation.
     pub link: Option<Link>,
     pub access: FieldAccess,

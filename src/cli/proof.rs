@@ -155,8 +155,8 @@ async fn test_once(subject: &Subject, options: &TestOptions) -> Result<()> {
     if let Some((url, interrupted)) = findings.kept.as_ref().zip(interrupted) {
         options.format.print_text(holding(url))?;
         interrupted.await;
-        prover.close().await?;
     }
+    prover.close().await?;
     findings.fault().map_or(Ok(()), |fault| Err(anyhow!(fault)))
 }
 
@@ -199,7 +199,9 @@ pub(super) async fn access(
     AccessOptions { html, check, subject, format }: AccessOptions,
 ) -> Result<()> {
     let saved = check.as_deref().map(snapshot).transpose()?;
-    let matrix = Prover::open(&subject.subject()?).await?.access().await?;
+    let prover = Prover::open(&subject.subject()?).await?;
+    let matrix = prover.access().await?;
+    prover.close().await?;
     match (html, saved) {
         (Some(None), _) => print(matrix.render()?),
         (Some(Some(path)), _) => {

@@ -63,7 +63,8 @@ pub(crate) fn describe(
                 writer.homes.insert(name, (variables.name(&own.slug), stem));
             }
             files.omissions.push(format!("{} is declared already", collection.name));
-        } else if let Some(table) = table.filter(|table| table.is_table && table.key().is_some()) {
+        } else if let Some(table) = table.filter(|table| table.holds_rows && table.key().is_some())
+        {
             writer.homes.insert(name, (variables.name(&collection.name), stem));
             wanted.push((collection, table));
         } else {
@@ -160,7 +161,7 @@ impl Writer<'_> {
             (Some(("integer", _)), _) if is_sole_key => property["isId"] = "increment".into(),
             (Some((_, serial)), _) => property["columnType"] = serial.into(),
             (_, Some("gen_random_uuid()")) if is_key && column.sql_type == "uuid" => {
-                property["isId"] = "uuid".into()
+                property["isId"] = "uuid".into();
             }
             (_, Some(_)) if column.is_generated => property["databaseDefault"] = true.into(),
             (_, default) => set(

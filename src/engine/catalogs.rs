@@ -23,6 +23,9 @@ const BACKGROUND_CHECK_EVERY: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(super) struct Catalogs([Slot; 3]);
 
+/// The catalogs of one engine, for another whose database is a copy.
+pub(crate) struct Known([Option<Arc<Version>>; 3]);
+
 #[derive(Default)]
 struct Slot {
     loaded: Mutex<Option<Loaded>>,
@@ -43,6 +46,12 @@ struct Version {
     snapshot: Snapshot,
     /// By the roles that they are for.
     catalogs: Mutex<HashMap<Vec<String>, Arc<Catalog>>>,
+}
+
+impl Loaded {
+    fn at(verified: Instant, version: Arc<Version>) -> Self {
+        Self { version, verified, next_check: Instant::now() + BACKGROUND_CHECK_EVERY }
+    }
 }
 
 impl Slot {
@@ -87,6 +96,22 @@ impl Engine {
         self.verified(caller.standing()).await?.catalog(caller)
     }
 
+    pub(crate) fn known(&self) -> Known {
+        Known(
+            self.0
+                .catalogs
+                .0
+                .each_ref()
+                .map(|slot| Some(Arc::clone(&slot.loaded().as_ref()?.version))),
+        )
+    }
+
+    pub(crate) fn assume(&self, known: &Known) {
+        for (slot, version) in std::iter::zip(&self.0.catalogs.0, &known.0) {
+            *slot.loaded() = version.clone().map(|version| Loaded::at(Instant::now(), version));
+        }
+    }
+
     /// Makes the next call look again, after a change that this process made.
     pub(crate) fn forget_catalogs(&self) {
         self.0.catalogs.0.iter().for_each(|slot| *slot.loaded() = None);
@@ -118,8 +143,7 @@ impl Engine {
         if known.is_some_and(|known| known.fingerprint != version.fingerprint) {
             self.0.pipeline.forget_statements();
         }
-        let next_check = Instant::now() + BACKGROUND_CHECK_EVERY;
-        *slot.loaded() = Some(Loaded { version: Arc::clone(&version), verified, next_check });
+        *slot.loaded() = Some(Loaded::at(verified, Arc::clone(&version)));
         Ok(version)
     }
 

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::explanation::{Explanation, Judgement, Stage, Verdict};
+use super::explanation::{Explanation, Judgement, Outcome, Stage, Verdict};
 use super::{Engine, Session};
 use crate::caller::Caller;
 use crate::catalog::Catalog;
@@ -81,15 +81,18 @@ impl Session {
             .control()
             .inspect(|owner| Box::pin(policies::dependencies(owner, oid)))
             .await?;
-        // A caller's own policies read only what those let it read.
         depends.retain(|dependency| !is_in_sight(&catalog, dependency, subject.is_none()));
         let withheld: Vec<_> = depends.into_iter().map(|dependency| dependency.policy).collect();
+        let is_own = subject.is_none();
         let mut explanation = self
             .engine
             .session(subject.unwrap_or_else(|| self.caller.clone()))
             .judge(attempt, &image, None, &withheld)
             .await?;
         explanation.keep_only_verdicts();
+        if is_own && explanation.outcome == Outcome::Unknown {
+            explanation.conclude(true);
+        }
         Ok(explanation)
     }
 
@@ -168,7 +171,8 @@ impl Session {
             }
             explanation.stages.push(Stage { command, row, policies: judgements });
         }
-        Ok(explanation.concluded())
+        explanation.conclude(false);
+        Ok(explanation)
     }
 
     async fn verdict(
@@ -209,7 +213,9 @@ fn stages(operation: Operation, keeps_deleted: bool) -> Vec<(Operation, Version)
 }
 
 fn is_in_sight(catalog: &Catalog, dependency: &Dependency, is_own: bool) -> bool {
-    let Some(collection) = catalog.of_table(dependency.table) else { return is_own };
+    // A caller's own policies read only what those let it read.
+    let is_own = is_own && !dependency.is_elevated;
+    let Some(collection) = catalog.of_table(dependency.table) else { return false };
     let is_readable = |column: &String| collection.readable_column(column).is_some();
     dependency.column.as_ref().is_none_or(is_readable)
         && (is_own || !dependency.is_read || collection.is_read_whole)

@@ -90,8 +90,14 @@ impl Explanation {
     }
 
     /// The first stage that does not pass decides. If all do, the operation's own is the reason.
-    pub(super) fn concluded(mut self) -> Self {
-        let mut results = self.stages.iter().map(|stage| (stage, stage.result()));
+    pub(super) fn conclude(&mut self, is_known_visible: bool) {
+        let result = |stage: &Stage| match (stage.command, stage.row) {
+            (Operation::Select, Version::Stored) if is_known_visible => {
+                (Some(true), "This caller reads the row.".to_owned())
+            }
+            _ => stage.result(),
+        };
+        let mut results = self.stages.iter().map(|stage| (stage, result(stage)));
         let deciding = results.clone().find(|(_, (passes, _))| *passes != Some(true));
         if let Some((stage, (passes, reason))) =
             deciding.or_else(|| results.find(|(stage, _)| stage.command == self.operation))
@@ -108,7 +114,6 @@ impl Explanation {
                 None => Outcome::Unknown,
             };
         }
-        self
     }
 
     pub(super) fn keep_only_verdicts(&mut self) {
@@ -122,7 +127,7 @@ impl Explanation {
 impl Stage {
     /// Whether it passes, if that is known, and why.
     fn result(&self) -> (Option<bool>, String) {
-        let named = |is_restrictive: bool, verdicts: &[Verdict]| {
+        let those = |is_restrictive: bool, verdicts: &[Verdict]| {
             let chosen = self.policies.iter().filter(|own| {
                 own.is_restrictive == is_restrictive && verdicts.contains(&own.verdict)
             });
@@ -133,18 +138,18 @@ impl Stage {
             (self.command, self.row_name(), [Verdict::Raises, Verdict::Withheld]);
         let unknown =
             |names| (None, format!("It depends on {names}, whose verdict on {row} is not known."));
-        if let Some(names) = named(true, &[Verdict::Fails]) {
+        if let Some(names) = those(true, &[Verdict::Fails]) {
             return (
                 Some(false),
                 format!("The restrictive {command} policy {names} refuses {row}."),
             );
         }
         match (
-            named(false, &[Verdict::Passes]),
-            named(false, &open),
-            named(false, &[Verdict::Fails]),
+            those(false, &[Verdict::Passes]),
+            those(false, &open),
+            those(false, &[Verdict::Fails]),
         ) {
-            (Some(names), ..) => named(true, &open).map_or(
+            (Some(names), ..) => those(true, &open).map_or(
                 (Some(true), format!("The {command} policy {names} passes {row}.")),
                 unknown,
             ),

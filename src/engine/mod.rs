@@ -16,6 +16,7 @@ mod write;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+pub(crate) use catalogs::Known;
 pub(crate) use explain::{Attempt, Image};
 pub use explanation::{Explanation, Outcome};
 pub use write::Written;

@@ -49,7 +49,7 @@ impl TestDatabase {
     /// # Ok(()) }
     /// ```
     pub async fn with_schema(schema: &str) -> Result<Self> {
-        let scripts = vec![Script { name: "The schema".to_owned(), sql: schema.to_owned() }];
+        let scripts = vec![Script::of(schema)];
         let blueprint = Blueprint::of_sql(
             scripts,
             &ProjectFiles::new("".as_ref(), Overrides::default()),

@@ -48,7 +48,7 @@ use crate::introspect::Exposure;
 use crate::loader::ProjectFiles;
 use crate::model::Overrides;
 use crate::project::Project;
-use crate::scratch::{Blueprint, Nursery, Script, Server, scripts_at};
+use crate::scratch::{Blueprint, Nursery, Script, Server};
 use supplier::Supplier;
 
 /// Where a harness makes its databases.
@@ -158,7 +158,7 @@ impl Recipe {
                 .map(|cache| cache.join("rebase/test"))
                 .context("There is no home directory: use Host::EmbeddedIn")
         };
-        let (blueprint, shelf) = match &self.source {
+        let (blueprint, directory) = match &self.source {
             Source::Project(directory) => {
                 let project = Project::at(
                     directory
@@ -171,15 +171,12 @@ impl Recipe {
                     Ok(files.test_shelf()),
                 )
             }
-            Source::Sql(sql) => (
-                of_sql(vec![Script { name: "The schema".to_owned(), sql: sql.clone() }])?,
-                in_cache(),
-            ),
-            Source::SqlFiles(path) => (of_sql(scripts_at(path)?)?, in_cache()),
+            Source::Sql(sql) => (of_sql(vec![Script::of(sql)])?, in_cache()),
+            Source::SqlFiles(path) => (of_sql(Script::all_at(path)?)?, in_cache()),
         };
         let server = match self.host {
-            Host::Embedded => Server::cached(&shelf?, &blueprint.hash).await?,
-            Host::EmbeddedIn(shelf) => Server::cached(&shelf, &blueprint.hash).await?,
+            Host::Embedded => Server::cached(&directory?, &blueprint.hash).await?,
+            Host::EmbeddedIn(directory) => Server::cached(&directory, &blueprint.hash).await?,
             Host::Url(url) => Server::Url(url),
             #[cfg(feature = "testcontainers")]
             Host::Container(image) => Server::in_container(&image).await?,

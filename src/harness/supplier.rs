@@ -106,6 +106,9 @@ async fn serve(nursery: &Nursery, ahead: usize, mut inbox: UnboundedReceiver<Req
             let is_short =
                 is_open && (!waiting.is_empty() || ready.len() < ahead) && spent.len() < 64;
             chore = match () {
+                () if is_short && ahead > 0 => {
+                    Some(Box::pin(async { Some(nursery.hatch_and_learn().await) }))
+                }
                 () if is_short => Some(Box::pin(async { Some(nursery.hatch().await) })),
                 () if !std::mem::replace(&mut is_swept, true) => {
                     Some(Box::pin(async { nursery.sweep().await.ok().and(None) }))

@@ -93,6 +93,7 @@ fn field(table: &Table, column: &Column, name: String, types: &HashMap<u32, Type
             && !column.has_default
             && !domains().any(|ty| ty.has_default),
         is_foreign_key: table.foreign_keys.iter().any(|key| key.columns.contains(&column.number)),
+        is_granted: column.can_select,
         link: None,
         rules: FieldRules::default(),
         access: FieldAccess {

@@ -49,7 +49,7 @@ pub(super) fn hide_relations(names: Vec<(usize, &str)>, collections: &mut [Colle
         let found = collection.relations.extract_if(.., |relation| relation.name == name).next();
         match found {
             Some(relation) if relation.kind == RelationKind::ManyToMany => {
-                collections[relation.steps[0].to].hide()
+                collections[relation.steps[0].to].hide();
             }
             None if !was_unreadable => close(collection, "does not exist"),
             _ => {}

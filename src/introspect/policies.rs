@@ -44,6 +44,8 @@ pub(crate) struct Dependency {
     pub table: u32,
     /// Whether it looks at other rows of that table than the one in hand.
     pub is_read: bool,
+    /// Whether it does so past the caller's own policies.
+    pub is_elevated: bool,
     pub column: Option<String>,
 }
 

@@ -231,16 +231,16 @@ fn evaluate(
         })
     };
     into.defaults =
-        index.as_deref().map(|file| declaration(file, Extract::DefaultRulesOf)).transpose()?;
+        index.as_deref().map(|file| declaration(file, Extract::DefaultRules)).transpose()?;
     if layout.resources.is_file() {
-        into.database = Some(declaration(&layout.resources, Extract::DatabaseOf)?);
+        into.database = Some(declaration(&layout.resources, Extract::Database)?);
     }
     let is_single_module = files.is_empty();
     if is_single_module {
         files.extend(index.filter(|index| !transpile::is_json(index)));
     }
     for file in files {
-        match sandbox.evaluate(&file, Extract::CollectionsOf)? {
+        match sandbox.evaluate(&file, Extract::Collections)? {
             Value::Array(found) if !found.is_empty() || is_single_module => {
                 into.collections.extend(
                     found.into_iter().map(|value| Declaration { file: file.clone(), value }),

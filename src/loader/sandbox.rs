@@ -20,11 +20,13 @@ pub(super) struct Sandbox {
 
 /// What to take from a file: a function of `runtime.ts`.
 #[derive(Clone, Copy, strum::IntoStaticStr)]
-#[strum(serialize_all = "camelCase")]
 pub(super) enum Extract {
-    CollectionsOf,
-    DefaultRulesOf,
-    DatabaseOf,
+    #[strum(to_string = "collectionsOf")]
+    Collections,
+    #[strum(to_string = "defaultRulesOf")]
+    DefaultRules,
+    #[strum(to_string = "databaseOf")]
+    Database,
 }
 
 impl Sandbox {

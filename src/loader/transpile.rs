@@ -74,7 +74,8 @@ fn stripped<'a>(
 ) -> Result<Program<'a>, SyntaxError> {
     let check = |first: Option<&OxcDiagnostic>| {
         let Some(error) = first else { return Ok(()) };
-        let offset = error.labels.iter().map(|label| label.offset()).max().unwrap_or(0);
+        let offset =
+            error.labels.iter().map(oxc::diagnostics::LabeledSpan::offset).max().unwrap_or(0);
         let hint =
             error.help.as_deref().unwrap_or("Correct the syntax at or just before this line");
         let message = format!("{}. {hint}", error.message.trim_end_matches('.'));

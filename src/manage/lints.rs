@@ -13,7 +13,8 @@ use crate::model::sql_text::tokens;
 use crate::model::{Model, TableName, identifier};
 use crate::value::array_literal;
 
-const QUERIES: [(&str, &str); 5] = [
+const QUERIES: [(&str, &str); 6] = [
+    ("rls-off", include_str!("../../sql/lints/open_partition.sql")),
     ("always-true-write", include_str!("../../sql/lints/always_true_write.sql")),
     ("bypassing-function", include_str!("../../sql/lints/bypassing_function.sql")),
     ("unindexed-column", include_str!("../../sql/lints/unindexed_column.sql")),

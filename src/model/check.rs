@@ -298,7 +298,7 @@ impl Property {
             return violations.extend(self.is_required.then(|| self.lacking(field)));
         }
         let mut note = |code, message: String| {
-            violations.push(Violation { field: field.to_owned(), code, message })
+            violations.push(Violation { field: field.to_owned(), code, message });
         };
         if let Some(expected) = self.kind.misfit(value) {
             return note("type", format!("must be {expected}"));
@@ -359,7 +359,7 @@ impl Property {
         match &self.kind {
             Kind::Array(Some(property)) => {
                 items.for_each(|(index, item)| {
-                    property.judge(&format!("{field}[{index}]"), item, violations)
+                    property.judge(&format!("{field}[{index}]"), item, violations);
                 });
             }
             Kind::OneOf { type_field, value_field, variants } => {

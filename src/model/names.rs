@@ -44,7 +44,7 @@ const ENDINGS: [(&str, &str); 30] = [
 pub(crate) fn snake_case(name: &str) -> String {
     let bytes = name.as_bytes();
     let is = |at: usize, test: fn(&u8) -> bool| bytes.get(at).is_some_and(test);
-    let run = |from: usize, test| (from..).find(|&at| !is(at, test)).unwrap_or(from);
+    let run = |from: usize, test| (from..=usize::MAX).find(|&at| !is(at, test)).unwrap_or(from);
     let (upper, lower, digit) =
         (u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit);
 

@@ -19,7 +19,7 @@ pub(super) fn expression(
         match first {
             '(' | '[' => depth += 1,
             ')' | ']' => {
-                depth = depth.checked_sub(1).ok_or("closes a bracket that it did not open.")?
+                depth = depth.checked_sub(1).ok_or("closes a bracket that it did not open.")?;
             }
             ';' => return Err("must be one expression, with no semicolon.".to_owned()),
             ',' if depth == 0 => return Err("must be one expression, not a list.".to_owned()),

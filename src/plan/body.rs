@@ -108,14 +108,19 @@ impl<'c, 'v> Body<'c, 'v> {
             let Some(property) = &field.rules.property else { continue };
             match operation(&table.operand(field), value)? {
                 None if field.is_foreign_key && value == "" => {
-                    property.judge(&field.name, &Value::Null, &mut violations)
+                    property.judge(&field.name, &Value::Null, &mut violations);
                 }
                 None => property.judge(&field.name, value, &mut violations),
                 Some(("$push", items)) => {
-                    property.judge_parts(&field.name, &as_list(items).into(), true, &mut violations)
+                    property.judge_parts(
+                        &field.name,
+                        &as_list(items).into(),
+                        true,
+                        &mut violations,
+                    );
                 }
                 Some(("$merge", members)) => {
-                    property.judge_parts(&field.name, members, true, &mut violations)
+                    property.judge_parts(&field.name, members, true, &mut violations);
                 }
                 Some(_) => {}
             }

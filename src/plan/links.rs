@@ -90,11 +90,9 @@ impl<'c> Links<'c> {
         let mut ids = ids.collect::<Result<Vec<_>>>()?;
         let literal = array_literal(&ids);
         ids.sort_unstable();
-        if let Some(twice) = ids.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(Code::BadRequest.because(format!(
-                "{name:?} has the id {} twice. Give it once.",
-                excerpt(&twice[0])
-            )));
+        if let Some([twice, _]) = ids.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(Code::BadRequest
+                .because(format!("{name:?} has the id {} twice. Give it once.", excerpt(twice))));
         }
         let (source, near) = (&table.collection.fields[own], &holder.collection.fields[near]);
         if relation.steps.len() == 1 && !near.access.update {

@@ -6,19 +6,20 @@ use serde_json::Value;
 use super::sql::{cast, parameter};
 use super::table::Table;
 use super::{Key, Statement};
+use crate::catalog::Field;
 use crate::error::Result;
 use crate::model::identifier;
 use crate::model::policy::Operation;
 use crate::model::sql_text::literal;
 use crate::request::Trash;
 
-/// Returns the whole row as text, and whether it is in the trash.
+/// Returns the row as text, with NULL for a column that is not granted, and whether it is in the trash.
 pub(crate) fn image(table: Table<'_>, id: &Value) -> Result<Statement> {
     Statement::reading(
         table
             .with_trash(Trash::Included)
             .select()
-            .exprs(cells(table))
+            .exprs(cells(table, |field| field.is_granted))
             .and_where(Key(id).condition(table)?),
     )
 }
@@ -28,7 +29,7 @@ pub(crate) fn image_for_login(table: Table<'_>, id: &Value) -> Result<(String, V
     let mut select = SelectStatement::new();
     select
         .from(table.reference())
-        .expr(super::sql::call("json_build_array", cells(table)))
+        .expr(super::sql::call("json_build_array", cells(table, |_| true)))
         .and_where(Key(id).condition(table)?);
     let statement = Statement::reading(&select)?;
     Ok((
@@ -37,7 +38,15 @@ pub(crate) fn image_for_login(table: Table<'_>, id: &Value) -> Result<(String, V
     ))
 }
 
-fn cells(table: Table<'_>) -> [Expr; 2] {
+fn cells(table: Table<'_>, is_read: fn(&Field) -> bool) -> [Expr; 2] {
+    let cell = |field: &Field| {
+        if is_read(field) {
+            format!("{}.{}", table.alias, field.quoted_column)
+        } else {
+            "NULL".to_owned()
+        }
+    };
+    let row = table.collection.fields.iter().map(cell).collect::<Vec<_>>().join(", ");
     let stamp = table
         .collection
         .rules
@@ -47,7 +56,7 @@ fn cells(table: Table<'_>) -> [Expr; 2] {
     let is_deleted = stamp.map_or("false".to_owned(), |field| {
         format!("{}.{} IS NOT NULL", table.alias, field.quoted_column)
     });
-    [Expr::cust(format!("({}.*)::text", table.alias)), Expr::cust(is_deleted)]
+    [Expr::cust(format!("ROW({row})::text")), Expr::cust(is_deleted)]
 }
 
 /// Returns whether `condition` holds of the image, once the stamps of the operation `after` are on it.

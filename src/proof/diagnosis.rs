@@ -30,7 +30,7 @@ impl Stage<'_> {
                 own.filter_map(|row| row.id.clone()).collect()
             }
             _ => {
-                let written = self.image_after(session, action).await?;
+                let written = Box::pin(self.image_after(session, action)).await?;
                 let reason =
                     self.reason(session, action, action.id.as_ref(), written.as_ref()).await;
                 return Ok(reason
@@ -77,7 +77,7 @@ impl Stage<'_> {
             return Ok(None);
         }
         let Action { collection, data, .. } = action;
-        let writing = async {
+        let writing = Box::pin(async {
             let (rehearsal, catalog) = (session.rehearsal(), session.catalog().await.ok()?);
             let written = match &action.id {
                 Some(id) => rehearsal.update(collection, id, data).await,
@@ -94,7 +94,7 @@ impl Stage<'_> {
             let image = image.await;
             rehearsal.end_rehearsal().await.ok();
             image
-        };
+        });
         self.under(&Mutation::opening(self, collection).await?, writing).await
     }
 }

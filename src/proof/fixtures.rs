@@ -1,5 +1,7 @@
 //! Puts a suite's rows into a throwaway database, as its login and so past row-level security.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value};
 
@@ -35,10 +37,18 @@ pub(super) async fn insert(
 ) -> Result<Vec<Fixture>> {
     let mut all = Vec::new();
     for (name, rows) in &suite.rows {
+        let mut labels = HashSet::new();
         for (place, row) in (1..).zip(rows) {
             let line = row.referenced.line();
             let (sql, fixture) = plan(catalog, name, place, &row.value)
                 .with_context(|| format!("{}:{line}", suite.file))?;
+            if let Some(twin) = fixture.as_ref().filter(|row| !labels.insert(row.label.clone())) {
+                bail!(
+                    "{}:{line}: an earlier row of {name:?} has the id {} too",
+                    suite.file,
+                    twin.label
+                );
+            }
             all.push(Insertion { sql, line, fixture });
         }
     }
@@ -50,7 +60,7 @@ pub(super) async fn insert(
             let error = match owner.script(&insertion.sql).await {
                 Ok(mut returned) => {
                     if let Some(fixture) = &mut insertion.fixture {
-                        fixture.id = returned.pop().map(id_from);
+                        fixture.id = returned.pop().map(id_from).or(fixture.id.take());
                     }
                     continue;
                 }
@@ -69,7 +79,7 @@ pub(super) async fn insert(
         }
         waiting = deferred;
     }
-    owner.execute(include_str!("../../sql/advance_sequences.sql")).await?;
+    owner.execute(include_str!("../../sql/scratch/advance_sequences.sql")).await?;
     Ok(all.into_iter().filter_map(|insertion| insertion.fixture).collect())
 }
 
@@ -108,16 +118,24 @@ fn plan(
     }
     let mut sql = statement(&collection.table_name(), &cells);
     if !collection.key.is_empty() {
-        sql = format!(
-            "{sql} RETURNING {}",
-            identifiers(collection.key_fields().map(|field| &field.column))
-        );
+        // A trigger may have made the row already, as Supabase's makes a profile for each user.
+        let key = identifiers(collection.key_fields().map(|field| &field.column));
+        let is_key = |column: &str| collection.key_fields().any(|field| field.column == column);
+        let others = cells.iter().filter(|(column, _)| !is_key(column));
+        let changes: Vec<_> =
+            others.map(|(column, _)| format!("{0} = excluded.{0}", identifier(column))).collect();
+        let change = if changes.is_empty() {
+            "NOTHING".to_owned()
+        } else {
+            format!("UPDATE SET {}", changes.join(", "))
+        };
+        sql = format!("{sql} ON CONFLICT ({key}) DO {change} RETURNING {key}");
     }
     let given: Option<Value> =
         collection.key_fields().map(|field| data.get(&field.name).cloned()).collect();
-    let label =
-        given.filter(|_| !collection.key.is_empty()).map_or(format!("#{place}"), |id| id_text(&id));
-    Ok((sql, Some(Fixture { collection: name.to_owned(), data, id: None, label })))
+    let id = given.filter(|_| !collection.key.is_empty()).map(|id| id_text(&id));
+    let (label, id) = (id.clone().unwrap_or(format!("#{place}")), id.map(Value::from));
+    Ok((sql, Some(Fixture { collection: name.to_owned(), data, id, label })))
 }
 
 fn field_of<'c>(collection: &'c Collection, key: &str) -> Result<&'c Field> {

@@ -19,7 +19,7 @@ pub(crate) use report::Findings;
 
 use crate::introspect::Exposure;
 use crate::loader::ProjectFiles;
-use crate::scratch::{Blueprint, Nursery, Server, scripts_at, sql_files_at};
+use crate::scratch::{Blueprint, Nursery, Script, Server, sql_files_at};
 use mutation::{Fate, Mutation};
 use report::Status;
 use stage::Stage;
@@ -66,7 +66,9 @@ impl Subject {
 
     pub async fn nursery(&self) -> Result<Nursery> {
         let blueprint = match &self.schema {
-            Some(path) => Blueprint::of_sql(scripts_at(path)?, &self.files, self.exposure.clone())?,
+            Some(path) => {
+                Blueprint::of_sql(Script::all_at(path)?, &self.files, self.exposure.clone())?
+            }
             None => Blueprint::of_project(Arc::clone(&self.files), self.exposure.clone())?,
         };
         let server = match &self.server_url {
@@ -128,7 +130,7 @@ impl Prover {
         Ok(findings)
     }
 
-    /// Drops the database that a run kept.
+    /// Drops its databases. After an error, the next run does.
     pub async fn close(self) -> Result<()> {
         self.nursery.close().await
     }
@@ -194,7 +196,7 @@ impl Prover {
     }
 
     async fn strike(&self, stage: Stage<'_>) -> Result<()> {
-        self.nursery.discard(&{ stage }.scratch.name).await
+        self.nursery.take_back({ stage }.scratch).await
     }
 }
 

@@ -12,6 +12,10 @@ use crate::introspect::policies::{self, Policy, TablePolicies};
 use crate::model::identifier;
 use crate::model::policy::{self as declared, Audience, Operation, PUBLIC, Targets, built_in};
 
+const SAYS_SO: &str = "the policy says that already";
+const IS_MASKED: &str = "the select policies hide every row that it refuses";
+const IS_FOR_OTHERS: &str = "the policy is for a role that no caller has";
+
 #[derive(Serialize)]
 pub(crate) struct Mutation {
     pub collection: String,
@@ -35,6 +39,8 @@ pub(crate) enum Change {
     AlwaysTrue,
     #[strum(to_string = "always false")]
     AlwaysFalse,
+    #[strum(to_string = "with its check always true")]
+    CheckAlwaysTrue,
     #[strum(to_string = "row-level security off")]
     RlsOff,
 }
@@ -79,6 +85,12 @@ impl Mutation {
                 .filter(|(policy, _)| with_built_in || !built_in::is_built_in(&policy.name));
             for (policy, binds) in chosen {
                 let changes = [Change::Dropped, Change::AlwaysTrue, Change::AlwaysFalse];
+                let has_two_conditions = policy.using.is_some()
+                    && policy.check.is_some()
+                    && policy.check != policy.using;
+                let changes = changes
+                    .into_iter()
+                    .chain(has_two_conditions.then_some(Change::CheckAlwaysTrue));
                 mutations.extend(changes.map(|change| guards.breaking(policy, *binds, change)));
             }
             mutations.push(guards.opening());
@@ -151,6 +163,9 @@ impl<'a> Guards<'a> {
         let replacement = match change {
             Change::AlwaysTrue => constant("true"),
             Change::AlwaysFalse => constant("false"),
+            Change::CheckAlwaysTrue => {
+                self.restoring(&Policy { check: Some("true".to_owned()), ..policy.clone() })
+            }
             Change::Dropped | Change::RlsOff => String::new(),
         };
         let dropping = self.dropping(&policy.name);
@@ -203,46 +218,62 @@ impl<'a> Guards<'a> {
         let has_defaults =
             || self.policies.iter().any(|(other, _)| other.name.ends_with("_default_admin_read"));
         match binds {
-            Binds::NoCaller => Some("the policy is for a role that no caller has"),
+            Binds::NoCaller => Some(IS_FOR_OTHERS),
+            _ if change == Change::CheckAlwaysTrue => self.why_check_is_idle(policy),
+            _ if !opens && is_for_supabase_itself(policy) => Some(IS_FOR_OTHERS),
             Binds::OnlyAdmins
                 if !opens && !built_in::is_built_in(&policy.name) && has_defaults() =>
             {
                 Some("the default admin policies allow the same")
             }
             Binds::Users if is_always(policy, if opens { "true" } else { "false" }) => {
-                Some("the policy says that already")
+                Some(SAYS_SO)
             }
-            _ if opens && self.is_masked(policy) => {
-                Some("the select policies hide every row that it refuses")
-            }
+            _ if opens && self.is_masked(policy) => Some(IS_MASKED),
             _ => None,
         }
     }
 
     /// A write by id reaches only a row that can be selected, and leaves only such a row.
     fn is_masked(&self, policy: &Policy) -> bool {
-        let others = || self.for_users(policy.operation).filter(|_| !policy.is_restrictive);
-        let is_writable = |reading: &Policy| {
-            let is_alike = |writing: &Policy| {
+        let is_writable = |(reading, reader): (&Policy, Binds)| {
+            let others = self.permissive(policy.operation).filter(|(_, writer)| {
+                !policy.is_restrictive && [Binds::Users, reader].contains(writer)
+            });
+            let mut writing = others.map(|(other, _)| other).chain([policy]);
+            writing.any(|writing| {
                 writing.using == reading.using
                     && (writing.check.is_none() || writing.check == writing.using)
-            };
-            others().chain([policy]).any(is_alike)
+            })
         };
         matches!(policy.operation, Operation::Update | Operation::Delete)
-            && self.for_users(Operation::Select).all(is_writable)
+            && self.permissive(Operation::Select).all(is_writable)
     }
 
-    /// The permissive ones.
-    fn for_users(&self, operation: Operation) -> impl Iterator<Item = &Policy> {
+    fn why_check_is_idle(&self, policy: &Policy) -> Option<&'static str> {
+        if policy.check.as_deref() == Some("true") {
+            return Some(SAYS_SO);
+        }
+        let is_masked =
+            self.for_users(Operation::Select).all(|reading| reading.using == policy.check);
+        (policy.operation == Operation::Update && is_masked).then_some(IS_MASKED)
+    }
+
+    fn permissive(&self, operation: Operation) -> impl Iterator<Item = (&Policy, Binds)> {
         let binding = self
             .policies
             .iter()
-            .filter(|(_, binds)| *binds == Binds::Users)
-            .map(|(policy, _)| policy);
-        binding.filter(move |policy| {
+            .filter(|(_, binds)| *binds != Binds::NoCaller)
+            .map(|(policy, binds)| (policy, *binds));
+        binding.filter(move |(policy, _)| {
             !policy.is_restrictive && [operation, Operation::All].contains(&policy.operation)
         })
+    }
+
+    fn for_users(&self, operation: Operation) -> impl Iterator<Item = &Policy> {
+        self.permissive(operation)
+            .filter(|(_, binds)| *binds == Binds::Users)
+            .map(|(policy, _)| policy)
     }
 
     fn dropping(&self, name: &str) -> String {
@@ -273,4 +304,11 @@ impl<'a> Guards<'a> {
 
 fn is_always(policy: &Policy, value: &str) -> bool {
     policy.using.iter().chain(&policy.check).all(|clause| clause == value)
+}
+
+/// As in `auth.role() = 'service_role'`.
+fn is_for_supabase_itself(policy: &Policy) -> bool {
+    let is_that =
+        |clause: &String| clause.ends_with(" = 'service_role'::text)") && !clause.contains(" OR ");
+    policy.using.iter().chain(&policy.check).all(is_that)
 }

@@ -1,4 +1,4 @@
-//! What a run of the suites found: as text, JSON and JUnit.
+//! What a run of the suites found: as text, JSON and `JUnit`.
 
 use std::fmt::Write;
 use std::time::Duration;

@@ -28,8 +28,8 @@ pub(super) struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     pub async fn set(nursery: &Nursery, suite: &'a Suite) -> Result<Self> {
-        let scratch = nursery.hatch().await?;
-        let catalog = scratch.engine.session(Caller::service()).catalog().await?;
+        let scratch = nursery.lend().await?;
+        let catalog = scratch.engine.session(Caller::service()).current_catalog().await?;
         let fixtures = fixtures::insert(suite, &catalog, &scratch.login.owner()).await?;
         let users = suite.users.iter();
         let sessions = users

@@ -17,12 +17,15 @@ use crate::text_file;
 
 const ENDINGS: [&str; 2] = [".test.yaml", ".test.yml"];
 
+/// By their collections.
+type Rows = IndexMap<String, Vec<Spanned<Map<String, Value>>>>;
+
 pub(crate) struct Suite {
     /// Its path, as it is shown.
     pub file: String,
     /// The built-in ones come last.
     pub users: IndexMap<String, Caller>,
-    pub rows: IndexMap<String, Vec<Spanned<Map<String, Value>>>>,
+    pub rows: Rows,
     pub cases: Vec<Case>,
 }
 
@@ -38,7 +41,7 @@ pub(crate) struct Case {
 #[serde(deny_unknown_fields)]
 struct File {
     users: Option<IndexMap<String, Option<User>>>,
-    rows: Option<IndexMap<String, Vec<Spanned<Map<String, Value>>>>>,
+    rows: Option<Rows>,
     tests: Option<Vec<Spanned<Test>>>,
 }
 

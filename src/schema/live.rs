@@ -30,7 +30,7 @@ pub(crate) struct Table {
     pub oid: u32,
     pub name: TableName,
     /// And not a view, a foreign table or a sequence.
-    pub is_table: bool,
+    pub holds_rows: bool,
     /// Changes when it is rewritten or truncated.
     pub file: u32,
     /// Goes up with each row that this transaction updates or deletes.

@@ -1,17 +1,14 @@
 //! What a throwaway database is to hold: plain SQL, or a project's migrations and collections.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::{Scratch, connect};
-use crate::db::{Address, Owner, PoolOptions, Source};
+use super::{Scratch, Script, connect};
+use crate::db::{Address, PoolOptions, Source};
 use crate::engine::Engine;
-use crate::error::Code;
 use crate::introspect::Exposure;
 use crate::loader::{Definitions, ProjectFiles};
-use crate::model::identifier;
 use crate::model::names::digest;
 use crate::schema::migrations::{self, Migration};
 use crate::schema::{Consent, migrate};
@@ -25,12 +22,6 @@ pub(crate) struct Blueprint {
     exposure: Exposure,
     scripts: Vec<Script>,
     migrations: Vec<Migration>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Script {
-    pub name: String,
-    pub sql: String,
 }
 
 impl Blueprint {
@@ -95,10 +86,10 @@ impl Blueprint {
             let mut texts = self
                 .scripts
                 .iter()
-                .map(|script| &script.sql)
-                .chain(self.migrations.iter().map(|migration| &migration.sql));
+                .map(Script::sql)
+                .chain(self.migrations.iter().map(|migration| migration.sql.as_str()));
             let (common, _) = SUPABASE.split_once("-- The rest").unwrap_or_default();
-            let prelude = if texts.any(|sql| makes_auth(sql)) { common } else { SUPABASE };
+            let prelude = if texts.any(makes_auth) { common } else { SUPABASE };
             setup::despite_races(|| owner.execute(prelude)).await?;
         }
         schema.provide_roles(&owner).await?;
@@ -112,7 +103,7 @@ impl Blueprint {
         .await?;
         for script in &self.scripts {
             // A connection each, as a dump changes its session's settings.
-            run(script, &connect(address).await?.owner()).await?;
+            script.run(&connect(address).await?.owner()).await?;
         }
         if !self.migrations.is_empty() {
             schema.migrate(&self.migrations, migrate::Options::default()).await?;
@@ -129,7 +120,7 @@ impl Blueprint {
     }
 }
 
-const SUPABASE: &str = include_str!("../../sql/supabase.sql");
+const SUPABASE: &str = include_str!("../../sql/scratch/supabase.sql");
 
 fn makes_auth(sql: &str) -> bool {
     let words: Vec<_> = sql
@@ -139,58 +130,4 @@ fn makes_auth(sql: &str) -> bool {
         .collect();
     words.windows(3).any(|three| three == ["create", "schema", "auth"])
         || words.windows(5).any(|five| five == ["schema", "if", "not", "exists", "auth"])
-}
-
-/// A schema names roles that live on its own server, outside any dump. They are made as they come up.
-async fn run(Script { name, sql }: &Script, owner: &Owner<'_>) -> Result<()> {
-    let mut made = Vec::new();
-    loop {
-        let Err((line, error)) = owner.script(sql).await else { return Ok(()) };
-        let role = error
-            .message
-            .strip_prefix("role \"")
-            .and_then(|rest| rest.strip_suffix("\" does not exist"));
-        match role.filter(|role| {
-            !made.contains(&(*role).to_owned()) && error.code == Code::Postgres("42704".to_owned())
-        }) {
-            Some(role) => {
-                owner
-                    .execute(&format!(
-                        "ROLLBACK; CREATE ROLE {}",
-                        identifier(made.push_mut(role.to_owned()))
-                    ))
-                    .await?
-            }
-            None if error.message.contains("schema \"auth\"") => {
-                bail!("{name}: {error}. For a Supabase schema, set REBASE_RLS_IDENTITY=supabase")
-            }
-            None => {
-                bail!("{name}{}: {error}", line.map(|line| format!(":{line}")).unwrap_or_default())
-            }
-        }
-    }
-}
-
-/// One file, or every `.sql` file under a directory in the order of their paths.
-pub(crate) fn sql_files_at(path: &Path) -> Result<Vec<PathBuf>> {
-    let is_forward = |name: &str| {
-        name.rsplit('.').next() == Some("sql") && name.rsplit('.').nth(1) != Some("down")
-    };
-    crate::text_file::find(path, is_forward)
-}
-
-pub(crate) fn scripts_at(path: &Path) -> Result<Vec<Script>> {
-    let files = sql_files_at(path)?;
-    ensure!(!files.is_empty(), "There is no .sql file in {}", path.display());
-    let script = |file: &PathBuf| {
-        let name = file.display().to_string();
-        let text = crate::text_file::read(file)?.with_context(|| format!("There is no {name}"))?;
-        // pg_dump's own two commands for psql.
-        let is_for_psql =
-            |line: &str| line.starts_with("\\restrict ") || line.starts_with("\\unrestrict ");
-        let lines: Vec<_> =
-            text.lines().map(|line| if is_for_psql(line) { "" } else { line }).collect();
-        Ok(Script { name, sql: lines.join("\n") })
-    };
-    files.iter().map(script).collect()
 }

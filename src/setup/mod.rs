@@ -168,9 +168,9 @@ pub(crate) async fn prepare(
     let is_spoken_for = |role: &String| {
         Some(role) == roles.anonymous.as_ref() || served.is_supabase() && role == "service_role"
     };
-    policies
-        .iter_mut()
-        .for_each(|policy| policy.binds_role |= policy.roles.iter().any(is_spoken_for));
+    for policy in &mut policies {
+        policy.binds_role |= policy.roles.iter().any(is_spoken_for);
+    }
     script.advice.extend(advice::on_tables(&tables, &policies, &roles.request));
     Ok(SetupReport {
         guarded: guarded.iter().map(|table| table.sql_name().to_owned()).collect(),

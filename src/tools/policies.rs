@@ -98,7 +98,11 @@ async fn test(bench: &Workbench, mut arguments: Arguments) -> Result<Reply> {
         ..TestOptions::default()
     };
     let subject = bench.subject()?;
-    let running = async { Prover::open(&subject).await?.test(&options).await };
+    let running = async {
+        let prover = Prover::open(&subject).await?;
+        let findings = prover.test(&options).await?;
+        prover.close().await.map(|()| findings)
+    };
     let findings =
         running.await.map_err(|error| Code::InvalidProject.because(format!("{error:#}.")))?;
     match findings.fault() {

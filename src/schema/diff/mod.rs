@@ -50,7 +50,7 @@ pub(super) fn between(
     for collection in &model.collections {
         match live.table(&collection.table) {
             None => diff.create_table(collection),
-            Some(table) if table.is_table => diff.columns(collection, table)?,
+            Some(table) if table.holds_rows => diff.columns(collection, table)?,
             Some(_) => {
                 return Err(Code::SchemaChangeFailed.because(format!(
                     "{:?} is declared as a table, but {} is a view or a foreign table. Give it another `table`.",

@@ -23,10 +23,8 @@ impl Diff<'_> {
             );
             if !other_users.is_empty() {
                 change.verdict = Verdict::Destructive;
-                change.detail += &format!(
-                    ", which hides its rows from the roles that use it now: {}",
-                    listed(other_users)
-                );
+                change.detail += ", which hides its rows from the roles that use it now: ";
+                change.detail += &listed(other_users);
             }
         }
         let present = table.map_or(&[][..], |table| &table.policies);
@@ -56,9 +54,9 @@ impl Diff<'_> {
                     }
                 }
                 outdated => {
-                    outdated
-                        .into_iter()
-                        .for_each(|policy| self.drop_policy(slug, name, policy, "outdated "));
+                    if let Some(policy) = outdated {
+                        self.drop_policy(slug, name, policy, "outdated ");
+                    }
                     let statements = std::iter::once(wanted.create(name, self.targets)).chain(mark);
                     self.add(
                         Kind::AddPolicy,

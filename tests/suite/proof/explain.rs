@@ -253,3 +253,29 @@ async fn the_tool_tells_nothing_that_its_server_cannot_read() {
     );
     assert!(!own.contains("pay") && !own.contains("condition"), "{own}");
 }
+
+#[tokio::test]
+async fn no_function_carries_a_secret_into_a_verdict() {
+    let database = TestDatabase::with_schema(
+        "CREATE TABLE staff (id int PRIMARY KEY, name text, pay int);
+         CREATE TABLE watched (id int);
+         INSERT INTO staff VALUES (1, 'Ada', 500), (2, 'Bea', 5);
+         INSERT INTO watched VALUES (1);
+         ALTER TABLE staff ENABLE ROW LEVEL SECURITY;
+         ALTER TABLE watched ENABLE ROW LEVEL SECURITY;
+         CREATE FUNCTION is_rich(person anyelement) RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN person.pay > 100; END';
+         CREATE FUNCTION is_flagged(int) RETURNS boolean LANGUAGE sql SECURITY DEFINER AS 'SELECT $1 IN (TABLE watched)';
+         CREATE POLICY named ON staff FOR SELECT USING (name <> '');
+         CREATE POLICY rich ON staff FOR SELECT USING (is_rich(staff));
+         CREATE POLICY flagged ON staff FOR SELECT USING (is_flagged(id));
+         GRANT SELECT (id, name) ON staff TO rebase_user;",
+    )
+    .await
+    .unwrap();
+    let bo = Agent::user(&database, "bo").await;
+    let ask =
+        async |id: u32| bo.call("explain_access", json!({ "collection": "staff", "id": id })).await;
+    let (first, second) = (ask(1).await, ask(2).await);
+    assert_eq!((&first["stages"], &first["outcome"]), (&second["stages"], &json!("allowed")));
+    assert_eq!(first.to_string().matches("withheld").count(), 2, "{first}");
+}

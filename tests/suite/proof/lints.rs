@@ -38,6 +38,11 @@ async fn each_fault_is_found_and_its_fix_ends_it() {
          CREATE POLICY anybody ON orders FOR INSERT WITH CHECK (true);
          CREATE POLICY of_org ON docs FOR SELECT USING (org IN (SELECT org FROM members WHERE "userId" = current_setting('app.uid')));
          CREATE POLICY by_author ON docs FOR SELECT USING (author::text = (SELECT rebase.uid()));
+         CREATE TABLE events (year int) PARTITION BY LIST (year);
+         CREATE TABLE events_old PARTITION OF events DEFAULT;
+         ALTER TABLE events ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY everybody ON events FOR SELECT USING (true);
+         GRANT SELECT ON events_old TO PUBLIC;
          CREATE INDEX ON docs (author);
          CREATE INDEX ON orders (owner);
          CREATE INDEX ON orders (total);

@@ -108,3 +108,21 @@ async fn the_built_in_policies_pass_their_own_suites() {
     };
     assert_eq!(unnoticed(&outcome).into_iter().filter(is_shown_here).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_check_of_its_own_and_a_row_that_only_admins_see_need_their_tests() {
+    let schema = "
+        CREATE TABLE notes (id int PRIMARY KEY, owner_id text, body text, shared boolean);
+        ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY reading ON notes FOR SELECT USING (owner_id = rebase.uid());
+        CREATE POLICY auditing ON notes FOR SELECT TO rebase_admin USING (true);
+        CREATE POLICY editing ON notes FOR UPDATE USING (owner_id = rebase.uid()) WITH CHECK (shared IS NULL);
+        CREATE POLICY deleting ON notes FOR DELETE USING (owner_id = rebase.uid());";
+    let outcome = project(schema, &["as: bo, delete: notes, id: 1, expect: hidden"])
+        .run("test --mutate")
+        .await;
+    assert_mentions(
+        &unnoticed(&outcome).join("\n"),
+        &["editing with its check always true", "deleting always true"],
+    );
+}

@@ -176,3 +176,55 @@ async fn a_command_gets_a_fresh_database_and_its_exit_code_is_passed_on() {
         &["Cannot run no-such-program"],
     );
 }
+
+#[tokio::test]
+async fn a_dump_and_migrations_with_transactions_are_run_as_psql_would() {
+    let database = rebase::harness::TestDatabase::with_schema(SCHEMA).await.unwrap();
+    let files = project("", &PASSING);
+    files.run_on(&database, "db backup -o .").await.success();
+    let backup = files
+        .root()
+        .read_dir()
+        .unwrap()
+        .flatten()
+        .find(|file| file.path().extension().is_some_and(|ending| ending == "dump"));
+    let programs = std::env::var("REBASE_PG_BIN").map(std::path::PathBuf::from).unwrap_or_default();
+    let mut restore = tokio::process::Command::new(programs.join("pg_restore"));
+    files.write(
+        "/sql/1_dump.sql",
+        Outcome::of(restore.args(["--schema-only", "-f-"]).arg(backup.unwrap().path()))
+            .await
+            .success(),
+    );
+    files.write("/sql/1_down.sql", "DROP TABLE notes");
+    files.write(
+        "/sql/2_up.sql",
+        "BEGIN; CREATE TABLE more (id int); COMMIT; BEGIN; GRANT SELECT ON more TO reporting; COMMIT;
+         CREATE INDEX CONCURRENTLY ON more (id); CREATE ROLE reporting;",
+    );
+    assert_mentions(files.run("test --schema sql").await.success(), &["9 passed"]);
+}
+
+#[tokio::test]
+async fn no_file_meets_what_another_left() {
+    let files = project(
+        &format!("{SCHEMA} INSERT INTO notes (owner_id, body) VALUES ('ann', 'seed');"),
+        &[],
+    );
+    for (file, row) in [
+        "{ownerId: ann}",
+        "{ownerId: ann}",
+        "{id: 1, ownerId: bo}, {ownerId: ann}, {ownerId: ann}",
+        "{ownerId: ann}",
+    ]
+    .iter()
+    .enumerate()
+    {
+        let ids = if file == 2 { "2, 3" } else { "1, 2" };
+        let suite = format!(
+            "users: {{ann: }}\nrows: {{notes: [{row}]}}\ntests: [{{as: ann, select: notes, expect: {{ids: [{ids}]}}}}]"
+        );
+        files.write(&format!("/policies/{file}.test.yaml"), suite);
+    }
+    assert_mentions(files.run("test").await.success(), &["4 passed"]);
+}

@@ -16,7 +16,13 @@ const SCHEMA: &str = "
     alter table todos enable row level security;
     create policy \"Own todos\" on todos to authenticated using ((select auth.uid()) = user_id);
     create policy \"Team todos\" on todos for select to authenticated using (team = auth.jwt() -> 'app_metadata' ->> 'team');
-    create policy \"Public todos\" on todos for select to anon using (is_public and auth.role() = 'anon');";
+    create policy \"Public todos\" on todos for select to anon using (is_public and auth.role() = 'anon');
+    create policy \"Server\" on todos using (auth.role() = 'service_role');";
+
+const PROFILES: &str = "
+    create table profiles (id uuid primary key references auth.users, is_admin boolean not null default false);
+    create function welcome() returns trigger language plpgsql as $$ begin insert into public.profiles values (new.id); return new; end $$;
+    create trigger welcome after insert on auth.users for each row execute function welcome();";
 
 const SETTINGS: &str = r#"REBASE_RLS_IDENTITY=supabase
 REBASE_RLS_REQUEST_ROLE='{"anonymous": "anon", "signedIn": "authenticated"}'"#;
@@ -25,12 +31,14 @@ REBASE_RLS_REQUEST_ROLE='{"anonymous": "anon", "signedIn": "authenticated"}'"#;
 async fn they_are_tested_with_two_settings() {
     let files = Files::none();
     files.write("/supabase/migrations/20300101_todos.sql", SCHEMA);
+    files.write("/supabase/migrations/20300102_profiles.sql", PROFILES);
     files.write(
         "/policies/todos.test.yaml",
         format!(
             "users: {{ann: {{uid: {ANN}}}, bo: {{uid: {BO}, claims: {{app_metadata: {{team: red}}}}}}}}
 rows:
   todos: [{{id: 1, userId: {ANN}}}, {{id: 2, userId: {ANN}, isPublic: true}}, {{id: 3, userId: {ANN}, team: red}}]
+  profiles: [{{id: {ANN}, isAdmin: true}}, {{id: {BO}}}]
   auth.users: [{{id: {ANN}}}, {{id: {BO}}}]
 tests:
   - {{as: ann, select: todos, expect: {{ids: [1, 2, 3]}}}}
@@ -44,7 +52,7 @@ tests:
     let line = "test --schema supabase/migrations --mutate";
     assert_mentions(files.run(line).await.failure(), &["REBASE_RLS_IDENTITY=supabase"]);
     files.write("/.env", SETTINGS);
-    assert_mentions(files.run(line).await.success(), &["6 passed", "10 of 10 changes"]);
+    assert_mentions(files.run(line).await.success(), &["6 passed", "11 of 11 changes"]);
 }
 
 #[tokio::test]
