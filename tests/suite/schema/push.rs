@@ -151,7 +151,7 @@ async fn a_renamed_table_loses_the_policies_that_it_had_under_its_old_name() {
 
 #[tokio::test]
 async fn a_policy_that_was_altered_by_hand_is_put_back() {
-    let app = App::of("define({ slug: 'notes', securityRules: [{ name: 'own', ownerField: 'owner' }], properties: { id, owner: text } });").await;
+    let app = App::of("define({ slug: 'notes', securityRules: [{ name: 'own', ownerField: 'owner' }], properties: { id, owner: text }, indexes: [{ on: ['owner'], reason: 'the policy' }] });").await;
     let before = structure(&app.database).await;
     for tampering in [
         "ALTER POLICY own ON notes USING (true)",
