@@ -1,11 +1,14 @@
 //! Who a call is made as, and the settings through which Postgres learns it.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 
 use crate::error::{Code, Result, quoted};
 use crate::limits;
+use crate::scope::Scopes;
 
-const ADMIN_ROLE: &str = "admin";
+pub(crate) const ADMIN_ROLE: &str = "admin";
 const ANONYMOUS: &str = "anonymous";
 
 /// Settings that say who the caller is, and so cannot be set by name. `app.user_id` is absent on
@@ -28,6 +31,31 @@ pub struct Caller {
     settings: Vec<(String, String)>,
     read_only: bool,
     is_service: bool,
+    pub(crate) is_guest: bool,
+    pub(crate) channel: Channel,
+    /// Absent if the caller came with no credential that could narrow them.
+    pub(crate) scopes: Option<Arc<Scopes>>,
+    pub(crate) proviso: Option<Arc<Proviso>>,
+}
+
+/// How a call arrives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Channel {
+    /// From an agent that a developer started, who can pass it flags.
+    Local,
+    RemoteAgent,
+    /// From a program, over REST.
+    App,
+}
+
+/// What was last read of a caller's credential. Each of their transactions begins by reading it
+/// again, and fails if it has changed.
+#[derive(Debug)]
+pub(crate) struct Proviso {
+    /// A query for one value, which runs as the login.
+    pub sql: String,
+    pub parameters: Vec<String>,
+    pub expected: String,
 }
 
 /// Which database role a caller runs as.
@@ -53,6 +81,10 @@ impl Caller {
             settings: Vec::new(),
             read_only: false,
             is_service: false,
+            is_guest: false,
+            channel: Channel::Local,
+            scopes: None,
+            proviso: None,
         }
     }
 
@@ -67,7 +99,7 @@ impl Caller {
             role.is_empty() || role.contains(|c: char| c.is_control() || ",{}\"\\".contains(c))
         };
         match self.roles.iter().find(is_ambiguous) {
-            Some(role) => Err(Code::BadRequest.because(format!(
+            Some(role) => Err(Code::InvalidRole.because(format!(
                 "{} is not a role name: it must not be empty, or hold a comma, brace, quote, \
                  backslash or control character.",
                 quoted(role)
@@ -130,6 +162,10 @@ impl Caller {
         self.roles.iter().any(|role| role == ADMIN_ROLE)
     }
 
+    pub(crate) fn is_agent(&self) -> bool {
+        self.channel != Channel::App
+    }
+
     pub(crate) fn standing(&self) -> Standing {
         match () {
             () if self.is_admin() => Standing::Admin,
@@ -190,12 +226,12 @@ impl Caller {
         let mut jwt = self.claims.clone();
         jwt.insert("sub".to_owned(), self.uid.as_str().into());
         jwt.insert("roles".to_owned(), self.roles.as_slice().into());
-        jwt.insert("is_anonymous".to_owned(), false.into());
+        jwt.insert("is_anonymous".to_owned(), self.is_guest.into());
         [
             ("app.uid", self.uid.clone()),
             ("app.user_id", self.uid.clone()),
             ("app.user_roles", self.roles.join(",")),
-            ("app.is_anonymous", false.to_string()),
+            ("app.is_anonymous", self.is_guest.to_string()),
             ("app.jwt", Value::Object(jwt).to_string()),
         ]
         .into_iter()

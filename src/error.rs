@@ -13,6 +13,14 @@ pub struct Error {
     pub code: Code,
     /// The cause and the way forward, for a person or a model.
     pub message: String,
+    /// Facts for a program, such as the scope that is missing.
+    pub details: Option<Box<serde_json::Value>>,
+}
+
+impl Error {
+    pub(crate) fn with(self, details: serde_json::Value) -> Self {
+        Self { details: Some(Box::new(details)), ..self }
+    }
 }
 
 /// The stable name of a failure. `docs/tools.md` explains each.
@@ -26,6 +34,61 @@ pub enum Code {
     UnknownTool,
     ReadOnly,
     RemoteWriteRefused,
+    InvalidJson,
+    InvalidInput,
+    MethodNotAllowed,
+    PayloadTooLarge,
+    RequestTimeout,
+    RateLimited,
+    Overloaded,
+    InternalError,
+    // Credentials.
+    Unauthorized,
+    ScopeMissing,
+    CredentialChanged,
+    SessionRevoked,
+    AccountDisabled,
+    InvalidCredentials,
+    NoSession,
+    InvalidToken,
+    TokenExpired,
+    TokenAlreadyUsed,
+    // Accounts.
+    WeakPassword,
+    EmailExists,
+    UidExists,
+    RegistrationDisabled,
+    SetupRequired,
+    AnonymousAuthDisabled,
+    NotAnonymous,
+    InvalidAccount,
+    EmailNotConfigured,
+    InvalidRole,
+    AccountOutranksCaller,
+    RoleExceedsCaller,
+    LastAdmin,
+    SelfDisable,
+    SelfDelete,
+    // Second factors.
+    MfaRequired,
+    MfaNotEnrolled,
+    #[strum(to_string = "AAL2_REQUIRED")]
+    Aal2Required,
+    AlreadyVerified,
+    FactorNotVerified,
+    InvalidChallenge,
+    ChallengeExhausted,
+    InvalidCode,
+    // API keys.
+    InvalidScopes,
+    UnknownScopeTarget,
+    KeyManagementScope,
+    ScopeExceedsCreator,
+    RoleExceedsCreator,
+    KeyOutranksCaller,
+    ApiKeySelfManagementForbidden,
+    PersonalKeysDisabled,
+    PersonalKeyNeedsAccount,
     // Collections.
     UnknownCollection,
     Forbidden,
@@ -63,6 +126,18 @@ pub enum Code {
     UnknownVectorProperty,
     ScoreCursorUnsupported,
     VectorCursorUnsupported,
+    InvalidQueryBody,
+    InvalidPage,
+    PageWithOffset,
+    InvalidDistinct,
+    DistinctNotApplicable,
+    DistinctOrderByNotSelected,
+    MissingAggregateSelect,
+    InvalidAggregateSelect,
+    InvalidAggregateFunction,
+    InvalidAggregateGroup,
+    InvalidAggregateWindow,
+    UnknownAggregateField,
     QueryTooLarge,
     ReplyTooLarge,
     // Writes.
@@ -84,6 +159,17 @@ pub enum Code {
     DeleteCascades,
     WriteDenied,
     NotFound,
+    InvalidHardParam,
+    InvalidConflictTarget,
+    RowInTrash,
+    PreconditionFailed,
+    InvalidBulkBody,
+    BulkTooLarge,
+    InvalidBatchBody,
+    InvalidBatchRef,
+    BatchTooLarge,
+    IdempotencyKeyInProgress,
+    IdempotencyKeyReused,
     // The project and its schema.
     InvalidProject,
     DestructiveChange,
@@ -109,7 +195,11 @@ pub enum Code {
 impl Code {
     /// An error of this kind.
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into() }
+        Error { code: self, message: message.into(), details: None }
+    }
+
+    pub(crate) fn is_postgres(&self, state: &str) -> bool {
+        matches!(self, Self::Postgres(own) if own == state)
     }
 }
 

@@ -4,6 +4,7 @@
 //! A [`Toolbox`] offers those calls as tools, which [`mcp`] serves. [`harness`] gives each test a
 //! database of its own. `ARCHITECTURE.md` has the map of the code.
 
+mod accounts;
 mod backup;
 mod branches;
 mod caller;
@@ -15,7 +16,10 @@ mod db;
 mod embedded;
 mod engine;
 mod error;
+mod fetch;
 pub mod harness;
+#[doc(hidden)]
+pub mod http;
 mod introspect;
 mod json;
 mod limits;
@@ -23,14 +27,17 @@ mod loader;
 mod manage;
 pub mod mcp;
 mod model;
+mod oauth;
 mod plan;
 mod project;
 mod proof;
 mod request;
 mod schema;
+mod scope;
 mod scratch;
 mod setup;
 mod text_file;
+mod text_table;
 mod tools;
 mod value;
 

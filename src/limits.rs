@@ -53,3 +53,18 @@ pub const SOURCE_DEPTH: usize = 1000;
 pub const LOAD_TIME: Duration = Duration::from_secs(5);
 /// Memory for the same.
 pub const LOAD_BYTES: usize = 256 << 20;
+
+/// Writes in one bulk request or batch.
+pub const BATCH_WRITES: usize = 1000;
+/// Aggregates in one `select`, and fields in one `groupBy`.
+pub const AGGREGATES: usize = 100;
+/// Relations that a URL may pass through.
+pub const NESTED_ROUTES: usize = 8;
+/// Messages in one JSON-RPC batch.
+pub const BATCH_MESSAGES: usize = 20;
+/// Bytes in the body of a request that holds no rows.
+pub const FORM_BYTES: usize = 64 << 10;
+/// For a client to send a request's headers, and for an idle connection.
+pub const HEADER_TIME: Duration = Duration::from_secs(75);
+/// Scopes of one key or grant, and roles of one account.
+pub const GRANTS: usize = 100;

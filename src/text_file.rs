@@ -35,6 +35,15 @@ pub(crate) fn read_for_call(path: &Path) -> crate::Result<String> {
 
 /// Replaces the file whole, so that nobody reads half of it. One that has this text is left alone.
 pub(crate) fn write(path: &Path, text: &str) -> crate::Result<()> {
+    replace(path, text, 0o666)
+}
+
+/// The same, for a file that only its owner may read.
+pub(crate) fn write_private(path: &Path, text: &str) -> crate::Result<()> {
+    replace(path, text, 0o600)
+}
+
+fn replace(path: &Path, text: &str, mode: u32) -> crate::Result<()> {
     let directory = path.parent().unwrap_or(path);
     let write = || {
         if std::fs::read(path).is_ok_and(|present| present == text.as_bytes()) {
@@ -42,7 +51,7 @@ pub(crate) fn write(path: &Path, text: &str) -> crate::Result<()> {
         }
         std::fs::create_dir_all(directory)?;
         let mut file = tempfile::Builder::new()
-            .permissions(PermissionsExt::from_mode(0o666))
+            .permissions(PermissionsExt::from_mode(mode))
             .tempfile_in(directory)?;
         file.write_all(text.as_bytes())?;
         let _: () = drop(file.persist(path)?);

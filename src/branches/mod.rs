@@ -3,6 +3,7 @@
 mod copy;
 mod name;
 
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use postgres_protocol::escape::escape_literal;
@@ -21,6 +22,8 @@ pub(crate) struct Branches {
     pub main: Engine,
     /// Absent if a flag or the shell names the database, which then overrides any branch.
     pub switch: Option<Switch>,
+    /// The branch that was used last, so that its connections and its catalog are kept.
+    last: Arc<Mutex<Option<(BranchName, Engine)>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,17 +49,22 @@ impl Branch {
 }
 
 impl Branches {
+    pub fn of(main: Engine, switch: Option<Switch>) -> Self {
+        Self { main, switch, last: Arc::default() }
+    }
+
     pub fn active(&self) -> Result<Option<BranchName>> {
         self.switch.as_ref().map_or(Ok(None), Switch::read)
     }
 
-    /// The engine for a branch, or for the main database.
-    pub fn engine_on(&self, branch: Option<&BranchName>) -> Engine {
-        branch.map_or_else(|| self.main.clone(), |branch| self.main.on_database(&branch.database()))
-    }
-
+    /// The engine for the active branch, or for the main database.
     pub fn engine_in_use(&self) -> Result<Engine> {
-        Ok(self.engine_on(self.active()?.as_ref()))
+        let (active, mut last) =
+            (self.active()?, self.last.lock().unwrap_or_else(PoisonError::into_inner));
+        if last.as_ref().map(|(name, _)| name) != active.as_ref() {
+            *last = active.map(|name| (name.clone(), self.main.on_database(&name.database())));
+        }
+        Ok(last.as_ref().map_or(&self.main, |(_, engine)| engine).clone())
     }
 
     pub async fn list(&self) -> Result<Vec<Branch>> {

@@ -8,14 +8,16 @@ mod json_schema;
 pub(crate) mod rules;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use crate::error::{Code, Error, Result, quoted, suggest};
 use crate::model::{Look, RelationKind, TableName};
+use crate::scope::{self, DATA_READ, Scopes};
 use crate::value::ValueType;
 use rules::{FieldRules, Rules};
 
 /// A snapshot of the collections, as one database role sees them.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Catalog {
     /// The database role that callers of this catalog run as.
     pub(crate) role: String,
@@ -23,8 +25,11 @@ pub struct Catalog {
     pub(crate) claimed_role: Option<String>,
     /// What the overlay calls the whole base.
     name: Option<String>,
-    collections: Vec<Collection>,
-    by_name: HashMap<String, usize>,
+    pub(crate) is_for_agents: bool,
+    collections: Arc<[Collection]>,
+    by_name: Arc<HashMap<String, usize>>,
+    /// Set if they leave some collection or action out.
+    scopes: Option<Arc<Scopes>>,
 }
 
 /// A table or a view.
@@ -49,6 +54,8 @@ pub(crate) struct Collection {
     pub fields: Vec<Field>,
     /// Positions in `fields`. Empty if rows have no key.
     pub key: Vec<usize>,
+    /// The same for each unique index.
+    pub unique: Vec<Vec<usize>>,
     pub relations: Vec<Relation>,
     /// Why this caller is not served the collection.
     pub closed: Option<Error>,
@@ -176,11 +183,60 @@ impl Catalog {
         let named = collections.iter().zip(0..).filter(|(collection, _)| collection.is_named);
         let by_name =
             named.map(|(collection, position)| (collection.name.clone(), position)).collect();
-        Self { role, claimed_role: None, name, collections, by_name }
+        let (collections, by_name) = (collections.into(), Arc::new(by_name));
+        Self {
+            role,
+            claimed_role: None,
+            name,
+            is_for_agents: true,
+            collections,
+            by_name,
+            scopes: None,
+        }
     }
 
+    /// The same catalog, with only what these scopes reach.
+    pub(crate) fn within(self: Arc<Self>, scopes: Option<&Arc<Scopes>>) -> Arc<Self> {
+        match scopes.filter(|scopes| {
+            !scope::DATA.iter().all(|action| scopes.iter().any(|own| own == *action))
+        }) {
+            Some(scopes) => {
+                Arc::new(Self { scopes: Some(Arc::clone(scopes)), ..Self::clone(&self) })
+            }
+            None => self,
+        }
+    }
+
+    pub(crate) fn is_same_version(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.collections, &other.collections)
+    }
+
+    pub(crate) fn allows(&self, action: &str, collection: &str) -> bool {
+        self.scopes.as_ref().is_none_or(|scopes| scopes.holds_on(action, collection))
+    }
+
+    pub(crate) fn require(&self, action: &str, collection: &str) -> Result<()> {
+        if self.allows(action, collection) {
+            Ok(())
+        } else {
+            Err(scope::missing(&format!("{action}:{collection}")))
+        }
+    }
+
+    /// A collection to read.
     pub(crate) fn collection(&self, name: &str) -> Result<&Collection> {
-        self.at(self.position(name)?)
+        self.collection_for(DATA_READ, name)
+    }
+
+    pub(crate) fn collection_for(&self, action: &str, name: &str) -> Result<&Collection> {
+        self.require(action, name)?;
+        let collection = &self.collections[self.position(name)?];
+        collection.closed.clone().map_or(Ok(collection), Err)
+    }
+
+    /// A junction has no scope of its own: it comes with the relations that pass through it.
+    fn is_in_reach(&self, collection: &Collection) -> bool {
+        !collection.is_named || self.allows(DATA_READ, &collection.name)
     }
 
     /// For work as the database's login, which is not bound by what callers are served.
@@ -211,6 +267,9 @@ impl Catalog {
     /// The collection that a relation's step leads to.
     pub(crate) fn at(&self, position: usize) -> Result<&Collection> {
         let collection = &self.collections[position];
+        if collection.is_named {
+            self.require(DATA_READ, &collection.name)?;
+        }
         collection.closed.clone().map_or(Ok(collection), Err)
     }
 
@@ -229,7 +288,9 @@ impl Catalog {
     }
 
     pub(crate) fn named_collections(&self) -> impl Iterator<Item = &Collection> {
-        self.collections.iter().filter(|collection| collection.is_named)
+        self.collections
+            .iter()
+            .filter(|collection| collection.is_named && self.is_in_reach(collection))
     }
 
     pub(crate) fn open_collections(&self) -> impl Iterator<Item = &Collection> {
@@ -246,7 +307,10 @@ impl Catalog {
         &'c self,
         collection: &'c Collection,
     ) -> impl Iterator<Item = &'c Relation> {
-        let is_open = |step: &Step| self.collections[step.to].closed.is_none();
+        let is_open = |step: &Step| {
+            let next = &self.collections[step.to];
+            next.closed.is_none() && self.is_in_reach(next)
+        };
         collection.relations.iter().filter(move |relation| relation.steps.iter().all(is_open))
     }
 }

@@ -7,6 +7,8 @@ use crate::model::{Property, Search, Tenant};
 
 #[derive(Debug, Default)]
 pub(crate) struct Rules {
+    /// Whether its rows are accounts, so that writing them is user administration.
+    pub holds_accounts: bool,
     pub soft_delete: Option<SoftDelete>,
     /// With the position of its field. Absent for a caller who holds a role that bypasses it.
     pub tenant: Option<(usize, Tenant)>,

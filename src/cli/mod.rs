@@ -4,10 +4,12 @@ mod branch;
 mod db;
 mod demo;
 mod init;
+mod keys;
 mod options;
 mod proof;
 mod query;
 mod schema;
+mod serve;
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
@@ -46,6 +48,14 @@ enum Command {
     Init(init::Options),
     /// Serve MCP on standard input and output
     Mcp(ServerOptions),
+    /// Serve /mcp, accounts and the REST API, for production
+    Serve(serve::Options),
+    /// The same for development: on this machine only, with secrets made up
+    Dev(serve::Options),
+    /// Create, list and revoke API keys
+    ApiKeys(keys::Options<keys::KeyCommand>),
+    /// Register, list and delete the clients of /mcp
+    OauthClients(keys::Options<keys::ClientCommand>),
     /// Call one tool, and print its result
     Call(query::CallOptions),
     /// Print the SQL and the parameters that a query becomes
@@ -85,17 +95,20 @@ pub fn rebase_mcp() -> ExitCode {
 
 fn finish(command: Command) -> ExitCode {
     let prefix = if matches!(command, Command::Mcp(_)) { "[rebase-mcp] " } else { "" };
-    // One thread: handing a call between threads costs more than the work that it would share.
-    let outcome = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(Into::into)
-        .and_then(|runtime| {
-            let outcome = runtime.block_on(run(command));
-            // A thread may be blocked on a terminal's input, which nothing can interrupt.
-            runtime.shutdown_timeout(Duration::from_millis(100));
-            outcome
-        });
+    // Handing a call between threads costs more than the work that it would share, unless there
+    // are cores to spare.
+    let has_spare_cores =
+        || std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 2);
+    let mut runtime = match command {
+        Command::Serve(_) if has_spare_cores() => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let outcome = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        // A thread may be blocked on a terminal's input, which nothing can interrupt.
+        runtime.shutdown_timeout(Duration::from_millis(100));
+        outcome
+    });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(ref error) if let Some(&Exit(code)) = error.downcast_ref() => ExitCode::from(code),
@@ -111,9 +124,13 @@ async fn run(command: Command) -> Result<()> {
         Command::Demo(options) => demo::run(options).await,
         Command::Mcp(server) => {
             let toolbox = server.toolbox()?;
-            let engine = toolbox.session().engine().clone();
+            let engine = toolbox.engine().clone();
             unless_interrupted(&engine, crate::mcp::serve_stdio(toolbox)).await?.unwrap_or(Ok(()))
         }
+        Command::Serve(options) => serve::run(options, false).await,
+        Command::Dev(options) => serve::run(options, true).await,
+        Command::ApiKeys(options) => keys::api_keys(options).await,
+        Command::OauthClients(options) => keys::oauth_clients(options).await,
         Command::Call(options) => query::call(options).await,
         Command::Sql(options) => query::sql(options).await,
         Command::Test(options) => proof::test(options).await,

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::{Map, Value};
 
@@ -118,11 +118,18 @@ pub(super) struct ServerOptions {
 
 impl ServerOptions {
     pub fn toolbox(self) -> Result<Toolbox> {
-        let caller = self.session.caller()?;
-        let (branches, gate) = self.session.database.open(&Project::discover()?)?;
+        let (caller, project) = (self.session.caller()?, Project::discover()?);
+        let (api_key, SessionOptions { uid, claims, settings, database, .. }) =
+            (project.api_key()?, self.session);
+        ensure!(
+            api_key.is_none() || uid.is_none() && claims.is_none() && settings.is_empty(),
+            "An API key says who the caller is, so it goes with no --as, --claims or --set. Unset REBASE_API_TOKEN, or leave them out"
+        );
+        let (branches, gate) = database.open(&project)?;
         let session =
             branches.main.session(if self.read_only { caller.read_only() } else { caller });
-        Ok(Toolbox::new(session, gate, &self.tools).following(branches))
+        Ok(Toolbox::of_project(session, gate, &self.tools, branches, project.account_settings())
+            .narrowed_by(api_key))
     }
 }
 

@@ -1,14 +1,14 @@
-//! Work as the login itself: on the schema, and on whole databases. It bypasses row-level security,
+//! Work as the login itself: on the schema, on whole databases and on accounts. It bypasses row-level security,
 //! so it has connections of its own, and no caller's query is ever run on them.
 
 use std::time::Duration;
 
 use bytes::BytesMut;
-use deadpool::managed::{Manager, Metrics, Pool, RecycleError, RecycleResult};
+use deadpool::managed::{Manager, Metrics, Object, Pool, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
 use futures_util::future::{BoxFuture, join_all};
 use postgres_types::{Format, IsNull, Json, ToSql, Type, to_sql_checked};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio_postgres::error::{ErrorPosition, Severity, SqlState};
 use tokio_postgres::{Client, IsolationLevel, SimpleQueryMessage};
 
@@ -34,12 +34,70 @@ impl Loose {
     }
 }
 
+/// A pooled connection in a transaction. Unless that is committed, dropping it rolls it back.
+pub(crate) struct Held(Option<Object<Connector>>);
+
+impl Held {
+    pub fn owner(&self) -> Owner<'_> {
+        Owner(self.0.as_ref().expect("it is held until it is dropped"))
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        self.owner().execute("COMMIT").await?;
+        self.0 = None;
+        Ok(())
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let Some(client) = self.0.take() else { return };
+        let mut held = Unfinished(Some(client));
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                let Some(client) = &held.0 else { return };
+                if client.batch_execute("ROLLBACK").await.is_ok() {
+                    drop(held.0.take());
+                }
+            });
+        }
+    }
+}
+
+/// A connection that is closed, and not returned to its pool, unless it is taken out.
+struct Unfinished(Option<Object<Connector>>);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        self.0.take().map(Object::take);
+    }
+}
+
 impl Control {
     pub fn new(source: Source) -> Self {
-        Self(pool::build(
-            Connector(source),
-            PoolOptions { size: POOL_SIZE, ..PoolOptions::default() },
-        ))
+        Self::with(source, PoolOptions { size: POOL_SIZE, ..PoolOptions::default() })
+    }
+
+    pub fn with(source: Source, options: PoolOptions) -> Self {
+        Self(pool::build(Connector(source), options))
+    }
+
+    /// One statement by itself, in one round trip.
+    pub async fn rows<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        parameters: &[&str],
+    ) -> Result<Vec<T>> {
+        let client = pool::take(&self.0).await?;
+        Owner(&client).rows(sql, parameters).await
+    }
+
+    pub async fn begin(&self) -> Result<Held> {
+        let held = Held(Some(pool::take(&self.0).await?));
+        held.owner()
+            .execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '10s'")
+            .await?;
+        Ok(held)
     }
 
     pub fn source(&self) -> &Source {
@@ -89,10 +147,25 @@ impl Control {
 impl Owner<'_> {
     /// Runs a query that answers with one JSON value. It stays unnamed, for the sake of poolers.
     pub async fn json<T: DeserializeOwned>(&self, sql: &str, parameters: &[&str]) -> Result<T> {
+        let row = self.rows(sql, parameters).await?.pop();
+        row.ok_or_else(|| Code::InternalError.because("A query for one value returned none."))
+    }
+
+    /// Runs a statement whose rows, if it returns any, are one JSON value each.
+    pub async fn rows<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        parameters: &[&str],
+    ) -> Result<Vec<T>> {
         let texts: Vec<_> = parameters.iter().map(|text| Text(text)).collect();
         let typed: Vec<_> =
             texts.iter().map(|text| (text as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
-        Ok(self.0.query_typed_one(sql, &typed).await?.try_get::<_, Json<T>>(0)?.0)
+        let rows = self.0.query_typed(sql, &typed).await?;
+        rows.iter().map(|row| Ok(row.try_get::<_, Json<T>>(0)?.0)).collect()
+    }
+
+    pub async fn run(&self, sql: &str, parameters: &[&str]) -> Result<()> {
+        self.rows::<IgnoredAny>(sql, parameters).await.map(drop)
     }
 
     /// The result of `reading`, unless somebody's lock would keep it waiting.

@@ -6,6 +6,9 @@ use tokio_postgres::fallible_iterator::FallibleIterator;
 
 use crate::error::{Code, Error};
 
+/// A setting that never exists, so that reading it raises an error.
+pub(super) const CREDENTIAL_CHANGED: &str = "rebase.credential_changed";
+
 pub(crate) enum Failure {
     /// Postgres raised an error, and the transaction left nothing behind.
     Refused(Box<Raised>),
@@ -16,6 +19,28 @@ pub(crate) enum Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Other(error)
+    }
+}
+
+impl From<Box<Raised>> for Failure {
+    fn from(raised: Box<Raised>) -> Self {
+        if raised.state == SqlState::UNDEFINED_OBJECT && raised.message.contains(CREDENTIAL_CHANGED)
+        {
+            return Code::CredentialChanged
+                .because("The credential changed during the call. Try again.")
+                .into();
+        }
+        Self::Refused(raised)
+    }
+}
+
+/// In Postgres's own words, for a failure that belongs to no one statement.
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Refused(raised) => Code::of(&raised.state).because(raised.message),
+            Failure::Other(error) => error,
+        }
     }
 }
 

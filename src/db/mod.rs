@@ -20,12 +20,12 @@ use std::sync::Arc;
 pub use address::Address;
 pub(crate) use address::{APPLICATION_NAME, libpq_environment};
 pub(crate) use conninfo::on_database as url_on_database;
-pub(crate) use control::{Control, Loose, Owner};
+pub(crate) use control::{Control, Held, Loose, Owner};
 use failure::describe;
 pub(crate) use failure::{Failure, Raised};
 pub(crate) use pipeline::{Identity, Pipeline};
 pub use pool::PoolOptions;
-pub(crate) use transaction::Transaction;
+pub(crate) use transaction::{Isolation, Transaction};
 
 use crate::embedded::ProjectDatabase;
 use crate::error::{Code, Result};

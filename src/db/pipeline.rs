@@ -11,9 +11,10 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::connection::{Connection, Fault, Step};
+use super::failure::CREDENTIAL_CHANGED;
 use super::login::Login;
 use super::{Failure, PoolOptions, Source, pool};
-use crate::caller::Caller;
+use crate::caller::{Caller, Proviso};
 use crate::error::{Code, Error, Result};
 use crate::plan::Statement;
 use crate::value::wire::Row;
@@ -32,11 +33,19 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub fn of(caller: &Caller) -> Self {
-        let (names, values): (Vec<_>, Vec<_>) = caller.settings().into_iter().unzip();
-        let names = names.iter().map(String::as_str).chain(["role"]);
-        let mut calls: Vec<_> = std::iter::zip(names, 1..)
-            .map(|(name, number)| set_config(name, &format!("${number}"), true))
-            .collect();
+        let (mut calls, mut values) = (Vec::new(), Vec::new());
+        if let Some(Proviso { sql, parameters, expected }) = caller.proviso.as_deref() {
+            values.extend(parameters.iter().chain([expected]).cloned());
+            calls.push(format!(
+                "CASE WHEN ({sql})::text = ${} THEN '' ELSE pg_catalog.current_setting('{CREDENTIAL_CHANGED}') END",
+                values.len()
+            ));
+        }
+        for (name, value) in caller.settings() {
+            values.push(value);
+            calls.push(set_config(&name, &format!("${}", values.len()), true));
+        }
+        calls.push(set_config("role", &format!("${}", values.len() + 1), true));
         // One number comes back, in place of every value.
         let select =
             |calls: &[String]| format!("SELECT pg_catalog.num_nulls({})", calls.join(", "));
@@ -104,7 +113,7 @@ impl Pipeline {
             let (cause, may_have_committed) =
                 match tokio::time::timeout(self.patience(), exchange).await {
                     Ok(Ok(count)) => return Ok(count),
-                    Ok(Err(Fault::Raised(raised))) => return Err(Failure::Refused(raised)),
+                    Ok(Err(Fault::Raised(raised))) => return Err(raised.into()),
                     Ok(Err(Fault::Lost { cause, may_have_committed })) => {
                         lease.discard();
                         (cause, may_have_committed)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Failure;
 use super::connection::{Fault, Step};
 use super::pipeline::{Identity, Lease, Pipeline, lost, outcome_unknown};
-use crate::error::{Code, Result};
+use crate::error::Result;
 use crate::plan::Statement;
 use crate::value::wire::Row;
 
@@ -15,18 +15,34 @@ pub(crate) struct Transaction {
     lease: Lease,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Isolation {
+    Usual,
+    /// A write fails if somebody has changed its row since the transaction began.
+    Snapshot,
+}
+
 impl Pipeline {
     /// The transaction has taken the caller's identity by the time that anybody holds it.
-    pub async fn begin(&self, identity: &Identity, role: &str) -> Result<Transaction> {
+    pub async fn begin(
+        &self,
+        identity: &Identity,
+        role: &str,
+        isolation: Isolation,
+    ) -> Result<Transaction> {
         let mut transaction = Transaction { patience: self.patience(), lease: self.lease().await? };
         let claim = self.claim(transaction.lease.connection(), identity, true);
+        let begin = match isolation {
+            Isolation::Usual => "BEGIN",
+            Isolation::Snapshot => "BEGIN ISOLATION LEVEL REPEATABLE READ",
+        };
         let steps =
-            [Step::bare("BEGIN"), Step { text: &claim, parameters: &identity.values_as(role) }];
-        match transaction.exchange(&steps, 0, &mut drop).await {
-            Ok(_) => Ok(transaction),
-            Err(Fault::Raised(raised)) => Err(Code::of(&raised.state).because(raised.message)),
-            Err(Fault::Lost { cause, .. }) => Err(lost(&cause)),
-        }
+            [Step::bare(begin), Step { text: &claim, parameters: &identity.values_as(role) }];
+        let Err(fault) = transaction.exchange(&steps, 0, &mut drop).await else {
+            return Ok(transaction);
+        };
+        transaction.roll_back().await;
+        Err(uncommitted(fault).into())
     }
 }
 
@@ -110,7 +126,7 @@ impl Transaction {
 
 fn uncommitted(fault: Fault) -> Failure {
     match fault {
-        Fault::Raised(raised) => Failure::Refused(raised),
+        Fault::Raised(raised) => raised.into(),
         Fault::Lost { cause, .. } => lost(&cause).into(),
     }
 }

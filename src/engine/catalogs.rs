@@ -5,7 +5,7 @@
 //! call then verifies the catalog. The rest, such as a comment, a dropped foreign key or an edited
 //! file, is found by a check that calls start in the background.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -44,9 +44,11 @@ struct Loaded {
 struct Version {
     fingerprint: String,
     snapshot: Snapshot,
-    /// By the roles that they are for.
-    catalogs: Mutex<HashMap<Vec<String>, Arc<Catalog>>>,
+    catalogs: Mutex<HashMap<Audience, Arc<Catalog>>>,
 }
+
+/// The roles that a catalog is for, and whether it is for agents.
+type Audience = (Vec<String>, bool);
 
 impl Loaded {
     fn at(verified: Instant, version: Arc<Version>) -> Self {
@@ -62,13 +64,17 @@ impl Slot {
 
 impl Version {
     fn catalog(&self, caller: &Caller) -> Result<Arc<Catalog>> {
-        let roles = self.snapshot.telling(caller.roles());
-        let mut catalogs = self.catalogs.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = catalogs.get(&roles) {
-            return Ok(Arc::clone(known));
-        }
-        let catalog = Arc::new(self.snapshot.catalog(&roles)?);
-        Ok(Arc::clone(catalogs.entry(roles).or_insert(catalog)))
+        let audience = (self.snapshot.telling(caller.roles()), caller.is_agent());
+        let catalog =
+            match self.catalogs.lock().unwrap_or_else(PoisonError::into_inner).entry(audience) {
+                Entry::Occupied(known) => Arc::clone(known.get()),
+                Entry::Vacant(new) => {
+                    let (roles, is_agent) = new.key();
+                    let catalog = Arc::new(self.snapshot.catalog(roles, *is_agent)?);
+                    Arc::clone(new.insert(catalog))
+                }
+            };
+        Ok(catalog.within(caller.scopes.as_ref()))
     }
 }
 
@@ -91,7 +97,7 @@ impl Engine {
         loaded.version.catalog(caller).ok()
     }
 
-    /// The catalog as of now. It is the same `Arc` as before unless something has changed.
+    /// The catalog as of now. It is the same version as before unless something has changed.
     pub(super) async fn verified_catalog(&self, caller: &Caller) -> Result<Arc<Catalog>> {
         self.verified(caller.standing()).await?.catalog(caller)
     }

@@ -86,7 +86,7 @@ impl Session {
         let is_own = subject.is_none();
         let mut explanation = self
             .engine
-            .session(subject.unwrap_or_else(|| self.caller.clone()))
+            .session(subject.unwrap_or_else(|| self.caller().clone()))
             .judge(attempt, &image, None, &withheld)
             .await?;
         explanation.keep_only_verdicts();

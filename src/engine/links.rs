@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::Session;
 use crate::catalog::{Catalog, Collection, Field};
-use crate::db::Transaction;
+use crate::db::{Isolation, Transaction};
 use crate::error::{Code, Result};
 use crate::limits;
-use crate::plan::links::{Links, too_many};
+use crate::plan::links::{LinkEdit, Links, too_many};
 use crate::plan::write::Write;
 use crate::plan::{Statement, read};
 use crate::request::Query;
@@ -27,10 +27,12 @@ impl Session {
         write: &Write<'_>,
     ) -> Result<(u64, Option<Row>)> {
         self.refuse_if_read_only(&write.statement)?;
-        if let Some(mut transaction) = self.rehearsing(catalog, true).await? {
+        if let Some(joint) = &self.joint
+            && let Some(mut transaction) = joint.transaction(self, catalog, true).await?
+        {
             return Linker { transaction: &mut transaction, catalog }.write(write).await;
         }
-        let mut transaction = self.begin(catalog).await?;
+        let mut transaction = self.begin(catalog, Isolation::Usual).await?;
         let written = Linker { transaction: &mut transaction, catalog }.write(write).await;
         if written.is_err() {
             transaction.roll_back().await;
@@ -100,10 +102,12 @@ impl Linker<'_> {
             self.change(links, &links.unlink(link)?).await?;
         }
         for (wanted, link) in std::iter::zip(&links.wanted, kept) {
-            let change = link.map_or_else(
-                || links.link(own, wanted).map(Some),
-                |link| links.edit(&link, wanted),
-            )?;
+            let change = match (link, links.edit) {
+                (Some(link), LinkEdit::Remove) => Some(links.unlink(&link)?),
+                (None, LinkEdit::Remove) => return Err(links.missing(wanted)),
+                (Some(link), _) => links.edit(&link, wanted)?,
+                (None, _) => Some(links.link(own, wanted)?),
+            };
             if let Some(change) = change {
                 self.change(links, &change).await?;
             }
@@ -139,7 +143,11 @@ impl Linker<'_> {
 }
 
 /// The id of a row whose cells start with those of `fields`.
-fn key_in(collection: &Collection, fields: &[&Field], row: &Row) -> Result<Value, Unexpected> {
+pub(super) fn key_in(
+    collection: &Collection,
+    fields: &[&Field],
+    row: &Row,
+) -> Result<Value, Unexpected> {
     let parts = std::iter::zip(fields, row.cells()).filter(|(field, _)| collection.is_key(field));
     let parts = parts.map(|(field, cell)| Ok((field.name.clone(), render::to_value(cell)?)));
     parts.collect::<Result<_, _>>().map(Value::Object)

@@ -1,37 +1,42 @@
 //! Answers requests: it plans against the current catalog, runs the plan as the caller, and
 //! writes the rows as JSON. Every interface calls this, and nothing else reaches a row.
 
+mod atomic;
+mod batch;
 mod catalogs;
 mod explain;
 mod explanation;
 mod links;
+mod nested;
 mod page;
 mod project;
 mod read;
 mod refusal;
-mod rehearsal;
 mod row;
 mod write;
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use catalogs::Known;
 pub(crate) use explain::{Attempt, Image};
 pub use explanation::{Explanation, Outcome};
+pub(crate) use nested::Place;
+pub(crate) use row::entity_tag;
 pub use write::Written;
 
 use crate::caller::Caller;
 use crate::catalog::{Catalog, Collection};
-use crate::db::{Control, Identity, Pipeline, PoolOptions, Source, Transaction};
+use crate::db::{Control, Identity, Isolation, Pipeline, PoolOptions, Source, Transaction};
 use crate::error::{Code, Result};
 use crate::introspect::{Exposure, Served};
 use crate::loader::ProjectFiles;
 use crate::plan::Statement;
 use crate::setup::{self, SetupOptions, SetupReport};
 use crate::value::wire::Row;
+use atomic::Joint;
 use catalogs::Catalogs;
-use rehearsal::Rehearsal;
 
 /// One database, ready for any number of callers. Clones share its pool and its catalog.
 #[derive(Clone)]
@@ -95,6 +100,14 @@ impl Engine {
         }))
     }
 
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn pool_options(&self) -> PoolOptions {
+        self.0.pool
+    }
+
     pub(crate) fn exposure(&self) -> &Exposure {
         &self.0.exposure
     }
@@ -105,7 +118,14 @@ impl Engine {
 
     /// The way to make calls as one caller.
     pub fn session(&self, caller: Caller) -> Session {
-        Session { engine: self.clone(), identity: Identity::of(&caller), caller, rehearsal: None }
+        let (identity, caller) = (Arc::new(Identity::of(&caller)), Arc::new(caller));
+        Session {
+            engine: self.clone(),
+            identity,
+            caller,
+            is_confirmed: Arc::default(),
+            joint: None,
+        }
     }
 
     /// Where the database is.
@@ -127,11 +147,14 @@ impl Engine {
 }
 
 /// An engine and a caller. Rows come back as JSON text.
+#[derive(Clone)]
 pub struct Session {
     engine: Engine,
-    caller: Caller,
-    identity: Identity,
-    rehearsal: Option<Box<Rehearsal>>,
+    caller: Arc<Caller>,
+    identity: Arc<Identity>,
+    /// Whether a statement has run, which shows that the caller's proviso held.
+    is_confirmed: Arc<AtomicBool>,
+    joint: Option<Arc<Joint>>,
 }
 
 impl Session {
@@ -143,6 +166,19 @@ impl Session {
     /// The engine that answers them.
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// The same caller, for another request.
+    pub(crate) fn anew(&self) -> Self {
+        Self { is_confirmed: Arc::default(), ..self.clone() }
+    }
+
+    pub(crate) fn confirm(&self) {
+        self.is_confirmed.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.is_confirmed.load(Ordering::Relaxed)
     }
 
     /// What this caller can query, as of now.
@@ -174,7 +210,7 @@ impl Session {
                 result => return result,
             };
             let stale = std::mem::replace(&mut catalog, Box::pin(self.catalog()).await?);
-            if Arc::ptr_eq(&stale, &catalog) {
+            if stale.is_same_version(&catalog) {
                 return Err(error);
             }
             retries += 1;
@@ -189,32 +225,31 @@ impl Session {
         mut on_row: impl FnMut(Row) + Send,
     ) -> Result<u64> {
         self.refuse_if_read_only(statement)?;
-        let rehearsing = if self.rehearsal.is_some() {
-            Box::pin(self.rehearsing(catalog, statement.writes())).await?
+        let ran = if let Some(joint) = &self.joint {
+            Box::pin(joint.run(self, catalog, statement, &mut on_row)).await
         } else {
-            None
+            self.engine
+                .0
+                .pipeline
+                .run(&self.identity(catalog), &catalog.role, statement, &mut on_row)
+                .await
         };
-        let ran = match rehearsing {
-            Some(mut transaction) => Box::pin(transaction.attempt(statement, &mut on_row)).await,
-            None => {
-                self.engine
-                    .0
-                    .pipeline
-                    .run(&self.identity(catalog), &catalog.role, statement, &mut on_row)
-                    .await
-            }
-        };
-        ran.map_err(|failure| refusal::of(failure, catalog, collection, statement))
+        let count = ran.map_err(|failure| refusal::of(failure, catalog, collection, statement))?;
+        self.confirm();
+        Ok(count)
     }
 
-    async fn begin(&self, catalog: &Catalog) -> Result<Transaction> {
-        self.engine.0.pipeline.begin(&self.identity(catalog), &catalog.role).await
+    async fn begin(&self, catalog: &Catalog, isolation: Isolation) -> Result<Transaction> {
+        let transaction =
+            self.engine.0.pipeline.begin(&self.identity(catalog), &catalog.role, isolation).await?;
+        self.confirm();
+        Ok(transaction)
     }
 
     fn identity(&self, catalog: &Catalog) -> Cow<'_, Identity> {
         match &catalog.claimed_role {
             Some(role) => Cow::Owned(Identity::of(&self.caller.for_supabase(role))),
-            None => Cow::Borrowed(&self.identity),
+            None => Cow::Borrowed(&*self.identity),
         }
     }
 
@@ -246,6 +281,9 @@ fn may_follow_ddl(code: &Code) -> bool {
             | Code::NothingWritten
             | Code::DeleteCascades
             | Code::ReadOnly
+            | Code::ScopeMissing
+            | Code::CredentialChanged
+            | Code::RowInTrash
             | Code::ReplyTooLarge
             | Code::StatementTimeout
             | Code::DbPoolExhausted

@@ -13,6 +13,8 @@ use crate::value::wire::{Row, Unexpected};
 pub(super) struct PageWriter<'a> {
     page: &'a Page<'a>,
     query: &'a Query,
+    /// Whether the page ends early to stay small, instead of being refused.
+    may_shrink: bool,
     out: Vec<u8>,
     /// The bytes of each field over all the rows, to advise on a page that is too large.
     weights: Vec<usize>,
@@ -41,13 +43,14 @@ struct Meta {
 }
 
 impl<'a> PageWriter<'a> {
-    pub fn new(page: &'a Page<'a>, query: &'a Query) -> Self {
+    pub fn new(page: &'a Page<'a>, query: &'a Query, may_shrink: bool) -> Self {
         let mut out = Vec::with_capacity(8 << 10);
         out.extend_from_slice(b"{\"data\":[");
         let weights = vec![0; page.shape.fields.len()];
         Self {
             page,
             query,
+            may_shrink,
             out,
             weights,
             received: 0,
@@ -77,7 +80,7 @@ impl<'a> PageWriter<'a> {
             return Ok(());
         }
         self.received += 1;
-        let shrinks = self.query.limit.is_none() && self.written > 0;
+        let shrinks = self.may_shrink && self.written > 0;
         if is_extra || self.is_full && shrinks {
             return Ok(());
         }
@@ -96,12 +99,25 @@ impl<'a> PageWriter<'a> {
         Ok(())
     }
 
-    /// `why_empty` is asked only if nothing matched.
-    pub fn finish(mut self, why_empty: impl FnOnce() -> Option<String>) -> Result<String> {
+    /// The rows, with no `meta`.
+    pub fn finish_bare(mut self) -> Result<String> {
+        self.close_rows()?;
+        self.out.push(b'}');
+        Ok(row::into_text(self.out)?)
+    }
+
+    fn close_rows(&mut self) -> Result<()> {
         std::mem::replace(&mut self.fault, Ok(()))?;
-        if self.is_full && (self.query.limit.is_some() || self.written == 0) {
+        if self.is_full && (!self.may_shrink || self.written == 0) {
             return Err(row::too_large(&self.page.shape, &self.weights, self.written));
         }
+        row::close(&mut self.out, b']');
+        Ok(())
+    }
+
+    /// `why_empty` is asked only if nothing matched.
+    pub fn finish(mut self, why_empty: impl FnOnce() -> Option<String>) -> Result<String> {
+        self.close_rows()?;
         let has_more = self.received > self.written;
         let total =
             (self.page.total != Total::Skipped).then(|| self.total.unwrap_or(self.received));
@@ -122,7 +138,6 @@ impl<'a> PageWriter<'a> {
             truncated: self.is_full,
             note,
         };
-        row::close(&mut self.out, b']');
         self.out.extend_from_slice(b",\"meta\":");
         serde_json::to_writer(&mut self.out, &meta).map_err(|_| Unexpected)?;
         self.out.push(b'}');

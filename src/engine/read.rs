@@ -4,10 +4,12 @@ use serde_json::{Value, json};
 
 use super::page::PageWriter;
 use super::{Session, row};
+use crate::caller::Channel;
 use crate::catalog::{Catalog, Collection, PolicySummary, describe};
 use crate::error::{Code, Error, Result, listed};
+use crate::plan::read::Page;
 use crate::plan::{self, Key, Statement};
-use crate::request::Query;
+use crate::request::{Aggregation, Query};
 use crate::value::wire::Unexpected;
 
 impl Catalog {
@@ -22,11 +24,40 @@ impl Session {
     pub async fn list(&self, collection: &str, query: &Query) -> Result<String> {
         self.with_catalog(|catalog| async move {
             let page = plan::read::page(&catalog, collection, query)?;
-            let mut writer = PageWriter::new(&page, query);
-            self.run(&catalog, page.collection, &page.statement, |row| writer.push(row)).await?;
-            writer.finish(|| self.why_empty(page.collection))
+            self.read_page(&catalog, &page, query).await?.finish(|| self.why_empty(page.collection))
         })
         .await
+    }
+
+    /// One row of results or, with `meta`, one for each group.
+    pub(crate) async fn aggregate(
+        &self,
+        collection: &str,
+        aggregation: &Aggregation,
+        query: &Query,
+    ) -> Result<String> {
+        self.with_catalog(|catalog| async move {
+            let page = plan::aggregate::page(&catalog, collection, aggregation, query)?;
+            let writer = self.read_page(&catalog, &page, query).await?;
+            if aggregation.groups.is_empty() {
+                writer.finish_bare()
+            } else {
+                writer.finish(|| None)
+            }
+        })
+        .await
+    }
+
+    async fn read_page<'a>(
+        &self,
+        catalog: &Catalog,
+        page: &'a Page<'a>,
+        query: &'a Query,
+    ) -> Result<PageWriter<'a>> {
+        let mut writer =
+            PageWriter::new(page, query, catalog.is_for_agents && query.limit.is_none());
+        self.run(catalog, page.collection, &page.statement, |row| writer.push(row)).await?;
+        Ok(writer)
     }
 
     /// How many rows match the query's filter and search, as `{"count": n}`.
@@ -46,11 +77,43 @@ impl Session {
 
     /// One row, with the query's `fields` and `include`. A hidden row is [`Code::NotFound`].
     pub async fn get(&self, collection: &str, id: &Value, query: &Query) -> Result<String> {
+        Ok(self.get_with_extent(collection, id, query).await?.0)
+    }
+
+    /// The same, with the tag of the whole row.
+    pub(crate) async fn get_tagged(
+        &self,
+        collection: &str,
+        id: &Value,
+        query: &Query,
+    ) -> Result<(String, String)> {
+        // It is read first, so that it is never newer than the row.
+        let mut tag = None;
+        if query.selection.fields.is_some() {
+            let whole = Box::pin(self.get(
+                collection,
+                id,
+                &Query { trash: query.trash, ..Query::default() },
+            ))
+            .await;
+            tag = Some(row::entity_tag(whole.unwrap_or_default().as_bytes()));
+        }
+        let (json, extent) = self.get_with_extent(collection, id, query).await?;
+        let tag = tag.unwrap_or_else(|| row::entity_tag(&json.as_bytes()[..extent]));
+        Ok((json, tag))
+    }
+
+    async fn get_with_extent(
+        &self,
+        collection: &str,
+        id: &Value,
+        query: &Query,
+    ) -> Result<(String, usize)> {
         self.with_catalog(|catalog| async move {
             let (statement, shape) = plan::read::one(&catalog, collection, id, query)?;
             let collection = catalog.collection(collection)?;
             match self.run_for_row(&catalog, collection, &statement).await {
-                Ok((_, Some(row))) => row::to_json(&shape, &row),
+                Ok((_, Some(row))) => row::to_json_and_extent(&shape, &row),
                 // An id that the key's type cannot hold.
                 Err(error)
                     if error.code != Code::InvalidFilterValue
@@ -106,8 +169,10 @@ impl Session {
     /// Tells an admin which policies decide. It comes from the catalog alone, so it says nothing
     /// of whether any row exists.
     fn why_empty(&self, collection: &Collection) -> Option<String> {
-        let PolicySummary { names, settings, other_roles } =
-            collection.policies_binding_admins.as_ref()?;
+        let PolicySummary { names, settings, other_roles } = collection
+            .policies_binding_admins
+            .as_ref()
+            .filter(|_| self.caller.channel == Channel::Local)?;
         let policies = if names.is_empty() {
             "no policy lets this role read it".to_owned()
         } else {

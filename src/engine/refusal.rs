@@ -79,8 +79,8 @@ fn explain(
         }
         SqlState::FEATURE_NOT_SUPPORTED if statement.deletes() => as_raised(" A rule that replaces a delete needs a RETURNING clause; or update the row instead."),
         SqlState::UNIQUE_VIOLATION => as_raised(&format!(" Use another value, or update the row that has this one.{or_trash}")),
-        SqlState::FOREIGN_KEY_VIOLATION if statement.deletes() => {
-            as_raised(" Delete or unlink the rows that point at this one first.")
+        SqlState::FOREIGN_KEY_VIOLATION | SqlState::RESTRICT_VIOLATION if statement.deletes() => {
+            as_raised(" Delete or unlink the rows that point at this one first.").with(serde_json::json!({ "referenced": true }))
         }
         SqlState::FOREIGN_KEY_VIOLATION => as_raised(" Each foreign key must name a row that exists."),
         SqlState::T_R_DEADLOCK_DETECTED | SqlState::T_R_SERIALIZATION_FAILURE => as_raised(" Nothing changed; try again."),

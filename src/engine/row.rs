@@ -1,5 +1,7 @@
 //! One row, with its related rows, as a JSON object.
 
+use sha2::{Digest, Sha256};
+
 use crate::error::{Code, Error, Result};
 use crate::limits;
 use crate::plan::Shape;
@@ -8,13 +10,25 @@ use crate::value::wire::{Array, Cell, Row, Unexpected, record_cells};
 
 /// The whole reply for a single row.
 pub(super) fn to_json(shape: &Shape<'_>, row: &Row) -> Result<String> {
+    Ok(to_json_and_extent(shape, row)?.0)
+}
+
+/// The same, with the length that it would have with only its fields.
+pub(super) fn to_json_and_extent(shape: &Shape<'_>, row: &Row) -> Result<(String, usize)> {
     let mut out = Vec::with_capacity(row.bytes().ok_or_else(one_row_too_large)?.len() * 2);
     let mut weights = vec![0; shape.fields.len()];
     write(&mut out, shape, row.cells(), &mut weights)?;
     if out.len() > limits::REPLY_BYTES {
         return Err(too_large(shape, &weights, 0));
     }
-    Ok(into_text(out)?)
+    Ok((into_text(out)?, weights.iter().sum::<usize>() + 1))
+}
+
+/// Changes when a row's JSON does. It tells nothing of a field that the caller cannot read.
+pub(crate) fn entity_tag(row: &[u8]) -> String {
+    // Without the last byte, which is a comma if relations follow.
+    let digest = Sha256::digest(&row[..row.len().saturating_sub(1)]);
+    format!("\"{}\"", hex::encode(&digest[..16]))
 }
 
 /// Appends a row, adding the bytes of each field to `weights` as far as that goes.
@@ -61,8 +75,8 @@ pub(super) fn write<'a>(
         close(out, b'}');
         out.push(b',');
     }
-    for name in &shape.computed {
-        out.extend([b"\"", name.as_bytes(), b"\":"].concat());
+    for json_key in &shape.computed {
+        out.extend_from_slice(json_key.as_bytes());
         render::write(out, next()?)?;
         out.push(b',');
     }

@@ -3,11 +3,12 @@
 use serde_json::{Map, Value};
 
 use super::{Session, row};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Collection};
 use crate::error::{Code, Error, Result, listed};
 use crate::plan::write::{self, Removal, Returning, Write};
 use crate::plan::{Key, Shape, Table, cascade};
 use crate::request::Trash;
+use crate::scope::{DATA_DELETE, DATA_READ, DATA_WRITE};
 use crate::value::wire::Row;
 
 /// A write that was committed.
@@ -19,11 +20,38 @@ pub enum Written {
     Unshown(String),
 }
 
+impl Written {
+    pub(crate) fn row(&self) -> Option<&str> {
+        match self {
+            Self::Row(json) => Some(json),
+            Self::Unshown(_) => None,
+        }
+    }
+
+    /// The row's key: an object if it is composite, and null if the row is not shown.
+    pub(crate) fn id_in(&self, collection: &Collection) -> Value {
+        let mut row = self.to_value();
+        let mut parts: Map<_, _> = collection
+            .key_fields()
+            .filter_map(|field| Some((field.name.clone(), row.get_mut(&field.name)?.take())))
+            .collect();
+        if parts.len() > 1 {
+            parts.into()
+        } else {
+            parts.values_mut().next().map(Value::take).unwrap_or_default()
+        }
+    }
+
+    pub(crate) fn to_value(&self) -> Value {
+        self.row().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+}
+
 impl Session {
     /// Inserts a row.
     pub async fn create(&self, collection: &str, data: &Map<String, Value>) -> Result<Written> {
         self.with_catalog(|catalog| async move {
-            let table = Table::root(&catalog, collection)?;
+            let table = Table::to(DATA_WRITE, &catalog, collection)?;
             let mut write = write::create(table, data, Returning::Row)?;
             let mut ran = self.run_write(&catalog, &write).await;
             // Postgres gives the same error whether the insert policy or the select policy objects.
@@ -49,10 +77,14 @@ impl Session {
         data: &Map<String, Value>,
     ) -> Result<Written> {
         self.with_catalog(|catalog| async move {
-            let table = Table::root(&catalog, collection)?;
+            let table = Table::to(DATA_WRITE, &catalog, collection)?;
             let write = write::update(table, id, data)?;
             match self.run_write(&catalog, &write).await? {
                 (0, _) => Err(Box::pin(self.why_not_updated(table, id, data)).await?),
+                // Or an update that changes nothing would be a way to read.
+                _ if !catalog.allows(DATA_READ, collection) => {
+                    Ok(Written::Unshown(format!("That needs the scope {DATA_READ}.")))
+                }
                 (_, row) => Ok(shown(&write.shape, row.as_ref())),
             }
         })
@@ -78,7 +110,7 @@ impl Session {
     ) -> Result<bool> {
         self.with_catalog(|catalog| async move {
             let trash = if removal == Removal::ForGood { Trash::Included } else { Trash::Excluded };
-            let table = Table::root(&catalog, collection)?.with_trash(trash);
+            let table = Table::to(DATA_DELETE, &catalog, collection)?.with_trash(trash);
             let (write, nothing) = (write::delete(table, id, removal)?, Map::new());
             let is_kept = !write.statement.deletes();
             let look = || Box::pin(self.obstacle(table, id, &nothing));
@@ -115,7 +147,11 @@ impl Session {
         .await
     }
 
-    async fn run_write(&self, catalog: &Catalog, write: &Write<'_>) -> Result<(u64, Option<Row>)> {
+    pub(super) async fn run_write(
+        &self,
+        catalog: &Catalog,
+        write: &Write<'_>,
+    ) -> Result<(u64, Option<Row>)> {
         if write.links.is_empty() {
             self.run_for_row(catalog, write.collection, &write.statement).await
         } else {

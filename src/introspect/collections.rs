@@ -8,12 +8,13 @@ use crate::catalog::rules::FieldRules;
 use crate::catalog::{Collection, Field, FieldAccess, PolicySummary, json_key};
 use crate::error::{Code, Error};
 use crate::model::names::title;
-use crate::model::{Model, identifier};
+use crate::model::{Model, Property, identifier};
 
 /// Whom a catalog is built for.
 pub(super) struct Viewer<'a> {
     pub role: &'a str,
     pub is_admin: bool,
+    pub is_agent: bool,
     /// The application roles.
     pub roles: &'a [String],
     /// For telling an admin which of them keep rows away.
@@ -21,6 +22,10 @@ pub(super) struct Viewer<'a> {
 }
 
 impl Viewer<'_> {
+    pub fn is_kept_from(&self, property: &Property) -> bool {
+        self.is_agent && property.is_kept_from_agents
+    }
+
     pub fn holds_any(&self, roles: &[String]) -> bool {
         roles.iter().any(|role| self.roles.contains(role))
     }
@@ -56,6 +61,11 @@ pub(super) fn build(
                 .map(|(column, name)| field(table, column, name, types))
                 .collect(),
             key: key.and_then(|index| table.positions(&index.columns)).unwrap_or_default(),
+            unique: table
+                .unique_indexes
+                .iter()
+                .filter_map(|index| table.positions(&index.columns))
+                .collect(),
             relations: Vec::new(),
             closed: refusal(table, &name, viewer),
             oid: table.oid,

@@ -63,7 +63,7 @@ pub(super) fn apply(
     let is_kept = |collection: &&mut Collection| {
         model
             .on_table(&collection.table_name())
-            .is_some_and(|declared| declared.is_kept_from_agents)
+            .is_some_and(|declared| viewer.is_agent && declared.is_kept_from_agents)
     };
     collections.iter_mut().filter(is_kept).for_each(Collection::hide);
 }
@@ -127,6 +127,7 @@ fn adopt(
     collection.description.clone_from(&declared.description);
 
     let rules = &mut collection.rules;
+    rules.holds_accounts = declared.purpose == Purpose::Accounts;
     rules.search.clone_from(&declared.search);
     rules.soft_delete =
         declared.soft_delete.as_deref().and_then(position).map(|field| SoftDelete {
@@ -150,7 +151,7 @@ fn adopt(
     for relation in &declared.relations {
         let own =
             relation.own_column().and_then(position).map(|field| &mut collection.fields[field]);
-        if !relation.property.is_kept_from_agents
+        if !viewer.is_kept_from(&relation.property)
             && !relation.property.is_excluded
             && !viewer.may(relation.property.access.read.as_deref())
             || own.as_ref().is_some_and(|field| rules.unreadable.contains(&field.name))
@@ -210,7 +211,7 @@ fn adopt_field(
         defaults_when_null: declared.filling != Filling::Nothing
             && property.default_value.is_none(),
     };
-    if property.is_kept_from_agents {
+    if viewer.is_kept_from(property) {
         field.hide();
     } else if !may_read && !property.is_excluded {
         unreadable.push(field.name.clone());
@@ -254,7 +255,7 @@ pub(super) fn link(model: &Model, collections: &mut [Collection], viewer: &Viewe
                 Some(Step { to, on: ways.next()??, or_on: ways.collect::<Option<_>>()? })
             };
             let is_visible = properties.clone().all(|property| {
-                !property.is_kept_from_agents && viewer.may(property.access.read.as_deref())
+                !viewer.is_kept_from(property) && viewer.may(property.access.read.as_deref())
             });
             let steps: Vec<_> =
                 relation.hops.iter().map(step).collect::<Option<_>>().filter(|_| is_visible)?;

@@ -86,12 +86,13 @@ impl Snapshot {
         self.telling_roles.iter().filter(|role| roles.contains(role)).cloned().collect()
     }
 
-    pub fn catalog(&self, roles: &[String]) -> Result<Catalog> {
+    pub fn catalog(&self, roles: &[String], is_agent: bool) -> Result<Catalog> {
         let model = self.definitions.as_ref().and_then(|definitions| definitions.model.as_ref());
         let overlay = self.definitions.as_ref().map(|definitions| &definitions.overlay);
         let viewer = Viewer {
             role: &self.role,
             is_admin: self.is_for_admins,
+            is_agent,
             roles,
             policies: self.policies.as_deref(),
         };
@@ -112,6 +113,7 @@ impl Snapshot {
             overlay.and_then(|overlay| overlay.name.clone()),
             collections,
         );
+        catalog.is_for_agents = is_agent;
         catalog.claimed_role.clone_from(&self.claimed_role);
         Ok(catalog)
     }
@@ -121,7 +123,8 @@ impl Snapshot {
 pub(crate) async fn as_login(owner: &Owner<'_>, exposure: &Exposure) -> Result<Catalog> {
     let role: String = owner.json("SELECT to_json(current_user)", &[]).await?;
     let tables = facts::tables(owner, Served::of(exposure, None), &role).await?;
-    let viewer = Viewer { role: &role, is_admin: true, roles: &[], policies: None };
+    let viewer =
+        Viewer { role: &role, is_admin: true, is_agent: false, roles: &[], policies: None };
     let mut collections =
         collections::build(&tables, &facts::types(owner, &tables).await?, None, &viewer);
     relations::link(&tables, &mut collections);

@@ -179,13 +179,13 @@ fn parse(line: &[u8]) -> Option<Parsed> {
 }
 
 #[derive(Deserialize)]
-struct ToolCall {
+pub(super) struct ToolCall {
     #[serde(rename = "jsonrpc")]
     _version: JsonRpcVersion2_0,
     #[serde(rename = "method")]
     _method: CallToolRequestMethod,
-    id: RequestId,
-    params: CallToolRequestParams,
+    pub id: RequestId,
+    pub params: CallToolRequestParams,
 }
 
 impl ToolCall {

@@ -22,6 +22,8 @@ pub(crate) struct Index {
     pub predicate: Option<String>,
     /// Whether any index of this method that starts with its column would do.
     pub is_implied: bool,
+    /// Whether it holds its keys in lower case.
+    pub is_caseless: bool,
 }
 
 #[derive(Debug)]
@@ -86,6 +88,13 @@ pub(super) fn imply(
 }
 
 impl Index {
+    /// Keeps a column's values apart, whatever their case.
+    pub fn caseless(table: &TableName, column: &str) -> Self {
+        let keys = vec![Key { column: column.to_owned(), direction: "asc", nulls: "last" }];
+        Self { method: "btree", keys, is_unique: true, is_caseless: true, ..Self::default() }
+            .named(table, &"lower".into())
+    }
+
     fn read(node: &Node<'_>, collection: &Collection) -> Result<Self> {
         node.allow_only(&["on", "reason", "using", "unique", "include", "where"])?;
         node.get("reason").text()?;
@@ -139,7 +148,11 @@ impl Index {
 
     pub fn create(&self, table: &TableName) -> String {
         let key = |Key { column, direction, nulls }: &Key| {
-            let mut sql = identifier(column);
+            let mut sql = if self.is_caseless {
+                format!("lower({})", identifier(column))
+            } else {
+                identifier(column)
+            };
             sql += if self.method == "hnsw" { " vector_cosine_ops" } else { "" };
             sql += if *direction == "desc" { " DESC" } else { "" };
             if *nulls == default_nulls(direction) {

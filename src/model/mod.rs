@@ -1,6 +1,7 @@
 //! What a project's collection files declare, checked and with every default filled in: tables,
 //! columns, relations, indexes and compiled policies. There is no I/O here.
 
+mod accounts;
 mod check;
 mod collection;
 mod field;
@@ -24,6 +25,7 @@ use postgres_protocol::escape::escape_identifier;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub(crate) use accounts::{ACCOUNT_COLUMNS, Rights};
 pub(crate) use check::{Check, Measure, Violation};
 pub(crate) use collection::{Collection, Purpose};
 pub(crate) use field::{Field, Filling, ForeignKey, SqlType};
@@ -60,6 +62,7 @@ pub(crate) struct Model {
     /// The declared ones in order, and then the junctions that they imply.
     pub collections: Vec<Collection>,
     pub settings: Settings,
+    pub rights: Rights,
     by_slug: HashMap<String, usize>,
     by_table: HashMap<TableName, usize>,
 }
@@ -77,6 +80,7 @@ impl Model {
         let mut model = Self {
             collections: Vec::new(),
             settings,
+            rights: Rights::default(),
             by_slug: HashMap::new(),
             by_table: HashMap::new(),
         };
@@ -98,6 +102,18 @@ impl Model {
             let collection = &mut model.collections[position];
             collection.set_tenant(tenant);
             collection.indexes = index::read(&node.get("indexes"), collection)?;
+            if collection.purpose == Purpose::Accounts {
+                accounts::complete(collection);
+                if model
+                    .accounts()
+                    .is_some_and(|first| first.table != model.collections[position].table)
+                {
+                    return Err(node
+                        .get("auth")
+                        .fault("is set on a second collection. Only one holds the accounts."));
+                }
+                model.rights = Rights::read(&node.get("auth"))?;
+            }
         }
         model.check_enum_names(&nodes)?;
         for collection in &mut model.collections {
@@ -112,6 +128,10 @@ impl Model {
     /// The collections that a file declares.
     pub fn declared(&self) -> impl Iterator<Item = &Collection> + Clone {
         self.collections.iter().filter(|collection| collection.purpose != Purpose::Junction)
+    }
+
+    pub fn accounts(&self) -> Option<&Collection> {
+        self.collections.iter().find(|collection| collection.purpose == Purpose::Accounts)
     }
 
     pub fn on_table(&self, table: &TableName) -> Option<&Collection> {

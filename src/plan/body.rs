@@ -58,7 +58,7 @@ impl<'c, 'v> Body<'c, 'v> {
         self.fields.iter().any(|(given, _)| std::ptr::eq(*given, field))
     }
 
-    fn resolve(table: Table<'c>, data: &'v Map<String, Value>) -> Result<Self> {
+    pub fn resolve(table: Table<'c>, data: &'v Map<String, Value>) -> Result<Self> {
         let collection = table.collection;
         let is_usable =
             |field: &&Field| field.access.read || field.access.create || field.access.update;

@@ -18,16 +18,18 @@ const BEFORE: &str = "rebase.dependents";
 /// A setting that never exists, so that reading it raises an error.
 pub(crate) const TRIPWIRE: &str = "rebase.delete_cascades";
 
+pub(crate) fn dependents_touched(table: &str, junctions: &[u32]) -> String {
+    format!(
+        include_str!("../../sql/dependents_touched.sql"),
+        table = escape_literal(table),
+        junctions = escape_literal(&array_literal(junctions.iter().map(u32::to_string)))
+    )
+}
+
 /// What the delete returns, and the statement that must follow it.
 pub(super) fn check(table: Table<'_>) -> (Expr, String) {
-    let name = table.collection.table_name().sql();
-    let count = format!(
-        include_str!("../../sql/dependents_touched.sql"),
-        table = escape_literal(&name),
-        junctions = escape_literal(&array_literal(
-            table.collection.rules.junctions.iter().map(u32::to_string)
-        ))
-    );
+    let count =
+        dependents_touched(&table.collection.table_name().sql(), &table.collection.rules.junctions);
     let noted = format!("coalesce(current_setting('{BEFORE}', true), '')");
     (
         Expr::cust(format!("set_config('{BEFORE}', ({count}), true)")),

@@ -1,7 +1,7 @@
 //! The id that names one row.
 
 use sea_query::Expr;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::sql::all;
 use super::table::Table;
@@ -22,11 +22,30 @@ impl Key<'_> {
         Code::NotFound.because(format!("Document {self} not found in {collection}"))
     }
 
-    pub(super) fn condition(self, table: Table<'_>) -> Result<Expr> {
-        let collection = table.collection;
+    /// Puts the key's fields into a new row's `data`.
+    pub fn fill_in(self, collection: &Collection, data: &mut Map<String, Value>) -> Result<()> {
+        for (field, part) in std::iter::zip(collection.key_fields(), self.parts(collection)?) {
+            let encoded = |value: &Value| field.value_type.encode(value).ok();
+            if data.get(&field.name).is_some_and(|given| encoded(given) != encoded(&part)) {
+                return Err(Code::BadRequest.because(format!(
+                    "`id` and {:?} in `data` differ. Give one of them.",
+                    field.name
+                )));
+            }
+            // An id is always text, and a declared number would not take that.
+            let number = part
+                .as_str()
+                .filter(|_| field.value_type.is_number())
+                .and_then(|text| text.parse().ok());
+            data.entry(&field.name).or_insert(number.map_or(part, Value::Number));
+        }
+        Ok(())
+    }
+
+    fn parts(self, collection: &Collection) -> Result<Vec<Value>> {
         if collection.key.is_empty() {
             return Err(Code::NoKey.because(format!(
-                "{:?} has no key, so its rows have no id. Find them with list_documents and `where`.",
+                "{:?} has no key, so its rows have no id. Find them by a query with `where`.",
                 collection.name
             )));
         }
@@ -35,7 +54,11 @@ impl Key<'_> {
         let decoded = if is_text { None } else { decode_stringified(self.0)? };
         let parts = parts(decoded.as_ref().unwrap_or(self.0), collection)
             .filter(|parts| parts.len() == collection.key.len());
-        let parts = parts.ok_or_else(|| self.incomplete(collection))?;
+        parts.ok_or_else(|| self.incomplete(collection))
+    }
+
+    pub(super) fn condition(self, table: Table<'_>) -> Result<Expr> {
+        let (collection, parts) = (table.collection, self.parts(table.collection)?);
         let equalities = std::iter::zip(collection.key_fields(), parts).map(|(field, part)| {
             let operand = table.operand(field);
             // No row has an id that the key's type cannot hold.

@@ -18,6 +18,7 @@ use crate::catalog::{Collection, Field, Relation, Step};
 use crate::error::{Code, Error, Result, excerpt};
 use crate::limits;
 use crate::model::RelationKind;
+use crate::scope::{DATA_DELETE, DATA_WRITE};
 use crate::value::array_literal;
 
 const PIVOT: &str = "_pivot";
@@ -28,6 +29,7 @@ pub(crate) struct Links<'c> {
     /// The field of the written row that the links point at.
     pub source: &'c Field,
     pub wanted: Vec<Wanted>,
+    pub edit: LinkEdit,
     /// Where the links are, and its field that points at the written row.
     holder: Table<'c>,
     near: &'c Field,
@@ -37,13 +39,26 @@ pub(crate) struct Links<'c> {
     ids: String,
 }
 
+/// What becomes of the wanted links, and of the others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LinkEdit {
+    Replace,
+    Add,
+    Remove,
+}
+
 pub(crate) struct Wanted {
     id: Value,
     pivot: Map<String, Value>,
 }
 
 impl<'c> Links<'c> {
-    pub(super) fn read(table: Table<'c>, relation: &'c Relation, value: &Value) -> Result<Self> {
+    pub(super) fn read(
+        table: Table<'c>,
+        relation: &'c Relation,
+        value: &Value,
+        edit: LinkEdit,
+    ) -> Result<Self> {
         let name = &relation.name;
         if let Some(code) = relation.refusal.clone() {
             return Err(
@@ -98,7 +113,10 @@ impl<'c> Links<'c> {
         if relation.steps.len() == 1 && !near.access.update {
             return Err(refuse_unwritable(holder, near));
         }
-        Ok(Self { relation, source, wanted, holder, near, target, target_key, ids: literal })
+        if holder.collection.is_named {
+            table.catalog.require(DATA_WRITE, &holder.collection.name)?;
+        }
+        Ok(Self { relation, source, wanted, edit, holder, near, target, target_key, ids: literal })
     }
 
     pub fn holder(&self) -> &'c Collection {
@@ -107,9 +125,11 @@ impl<'c> Links<'c> {
 
     /// Returns the place of each wanted row that the caller can see, counted from 1.
     pub fn visible_targets(&self) -> Result<Statement> {
-        let key = self.target.operand(self.target_key);
-        let is_wanted = key.compared("=", call("ANY", [parameter(&self.ids)]));
-        Statement::reading(self.target.select().expr(self.place()).and_where(is_wanted))
+        Statement::reading(self.target.select().expr(self.place()).and_where(self.is_wanted()))
+    }
+
+    fn is_wanted(&self) -> Expr {
+        self.target.operand(self.target_key).compared("=", call("ANY", [parameter(&self.ids)]))
     }
 
     /// Returns each present link to a row that the caller can see: its key, and its place or 0.
@@ -125,6 +145,7 @@ impl<'c> Links<'c> {
             .exprs(field_list(self.holder, &key))
             .expr(self.place())
             .and_where(near.compared("=", own));
+        select.and_where_option((self.edit != LinkEdit::Replace).then(|| self.is_wanted()));
         Statement::reading(select.limit(2 * limits::LINKS as u64 + 1))
     }
 
@@ -146,6 +167,9 @@ impl<'c> Links<'c> {
 
     pub fn unlink(&self, link: &Value) -> Result<Write<'c>> {
         if self.far().is_some() {
+            if self.holder().is_named {
+                self.holder.catalog.require(DATA_DELETE, &self.holder().name)?;
+            }
             return write::delete(self.holder.as_root(), link, Removal::Usual);
         }
         if !self.near.is_nullable {

@@ -1,6 +1,7 @@
 //! From a request to parameterised SQL, against one catalog. There is no I/O here, and bad input
 //! is refused before a connection is taken.
 
+pub(crate) mod aggregate;
 mod assignment;
 mod body;
 pub(crate) mod cascade;

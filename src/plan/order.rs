@@ -8,10 +8,8 @@ use super::sql::{any, call, cast, infix, parameter, subquery};
 use super::table::{Operand, Table, compare, is_null};
 use crate::catalog::Field;
 use crate::error::{Code, Result, quoted};
-use crate::request::{Cursor, Ordering, Sort};
+use crate::request::{AGGREGATES, Cursor, Ordering, Sort};
 use crate::value::Scalar;
-
-const AGGREGATES: [&str; 5] = ["min", "max", "sum", "avg", "count"];
 
 pub(super) struct SortKey<'c> {
     pub expr: Expr,
@@ -202,7 +200,11 @@ impl Place<'_> {
 }
 
 impl<'c> SortKey<'c> {
-    fn of(operand: Operand<'c>, ordering: Ordering) -> Self {
+    pub fn computed(expr: Expr, ordering: Ordering) -> Self {
+        Self { expr, field: None, ordering }
+    }
+
+    pub fn of(operand: Operand<'c>, ordering: Ordering) -> Self {
         Self { field: (!operand.is_path).then_some(operand.field), expr: operand.expr, ordering }
     }
 

@@ -13,14 +13,15 @@ use crate::catalog::{Field, ReadAs, Relation, json_key};
 use crate::error::{Code, Result};
 use crate::request::{Include, Ordering, Selection};
 
-/// The cells of a row, in order: its fields, its relations, its counts, then what a search computed.
+/// The cells of a row, in order: its fields, its relations, its counts, then what was computed.
 #[derive(Debug, Default)]
 pub(crate) struct Shape<'c> {
     pub fields: Vec<&'c Field>,
     pub relations: Vec<Member<'c>>,
     /// The JSON keys of the relations that are counted.
     pub counts: Vec<String>,
-    pub computed: Vec<&'static str>,
+    /// JSON keys too.
+    pub computed: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -149,11 +150,8 @@ fn chosen_relations<'c, 'i>(
             return Err(
                 Code::InvalidInclude.because(format!("{name:?} is included twice. Name it once."))
             );
-        } else if let Some(relation) = table.collection.relation(name) {
-            chosen.push((relation, include));
         } else {
-            let valid = open().map(|relation| relation.name.as_str());
-            return Err(table.collection.unknown(Code::UnknownRelation, "relation", name, valid));
+            chosen.push((table.relation(name)?, include));
         }
     }
     Ok(chosen)

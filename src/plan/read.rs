@@ -10,9 +10,8 @@ use super::search::{self, DISTANCE, Matching, SCORE};
 use super::sql::{cast, subquery};
 use super::table::Table;
 use super::{Key, Shape, Statement};
-use crate::catalog::{Catalog, Collection};
+use crate::catalog::{Catalog, Collection, json_key};
 use crate::error::{Code, Result};
-use crate::limits;
 use crate::request::{Cursor, Ordering, Query, Sort, Trash};
 
 /// Marks a real row, as against the one that stands in for an empty page.
@@ -48,13 +47,16 @@ pub(crate) struct Resumption {
 
 pub(crate) fn page<'c>(catalog: &'c Catalog, collection: &str, query: &Query) -> Result<Page<'c>> {
     let table = root(catalog, collection, query)?;
+    if query.is_distinct {
+        return super::aggregate::distinct(table, query);
+    }
     let Matching { conditions, computed } = search::matching(table, query)?;
     let order = effective_order(table, query)?;
     let keys = order::keys(table, &order, Ordering::DESCENDING, &computed)?;
     let is_ranked = order.iter().any(|sort| computed.iter().any(|(name, _)| *name == sort.subject));
     let (mut cells, mut shape) = project(table, &query.selection)?;
     for (name, cell) in computed {
-        shape.computed.push(name);
+        shape.computed.push(json_key(name));
         cells.push(cell);
     }
     let resumption = if is_ranked { None } else { key_cells(table, &keys, &shape, &mut cells) };
@@ -67,11 +69,7 @@ pub(crate) fn page<'c>(catalog: &'c Catalog, collection: &str, query: &Query) ->
         rows.and_where(order::after(table, &keys, &cursor.values)?);
     }
     order::apply(&mut rows, &keys);
-    let limit = query.limit.unwrap_or(if query.nearest.is_some() {
-        limits::DEFAULT_NEAREST_ROWS
-    } else {
-        limits::DEFAULT_PAGE_ROWS
-    });
+    let limit = query.page_rows();
     rows.limit(limit + 1);
     if query.offset > 0 {
         rows.offset(query.offset);
@@ -126,7 +124,7 @@ pub(crate) fn one<'c>(
     Ok((Statement::reading(&select)?, shape))
 }
 
-fn root<'c>(catalog: &'c Catalog, collection: &str, query: &Query) -> Result<Table<'c>> {
+pub(super) fn root<'c>(catalog: &'c Catalog, collection: &str, query: &Query) -> Result<Table<'c>> {
     let table = Table::root(catalog, collection)?;
     if query.trash == Trash::Only && table.collection.rules.soft_delete.is_none() {
         return Err(Code::InvalidDeletedParam.because(format!(
@@ -136,9 +134,16 @@ fn root<'c>(catalog: &'c Catalog, collection: &str, query: &Query) -> Result<Tab
     Ok(table.with_trash(query.trash))
 }
 
-fn matching(table: Table<'_>, query: &Query, of_search: Vec<Expr>) -> Result<SelectStatement> {
+pub(super) fn matching(
+    table: Table<'_>,
+    query: &Query,
+    of_search: Vec<Expr>,
+) -> Result<SelectStatement> {
     let mut select = table.select();
     select.and_where_option(query.filter.as_ref().map(|f| filter(table, f)).transpose()?);
+    select.and_where_option(
+        query.parent.as_deref().map(|parent| table.is_within(parent)).transpose()?,
+    );
     for condition in of_search {
         select.and_where(condition);
     }

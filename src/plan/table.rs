@@ -3,13 +3,14 @@
 use sea_query::{Expr, ExprTrait, IntoTableRef, JoinType, SelectStatement, TableRef};
 use serde_json::Value;
 
+use super::Key;
 use super::sql::{all, any, cast, infix, parameter};
 use crate::catalog::rules::Verdict;
 use crate::catalog::{Catalog, Collection, Field, Relation, Step};
 use crate::error::{Code, Error, Result, quoted};
 use crate::limits;
 use crate::model::{RelationKind, identifier};
-use crate::request::Trash;
+use crate::request::{Parent, Trash};
 use crate::value::{Scalar, ValueType, array_literal};
 
 /// One alias for each depth: the root, each include, and a relation filter inside the last.
@@ -39,6 +40,11 @@ pub(super) struct Operand<'c> {
 impl<'c> Table<'c> {
     pub fn root(catalog: &'c Catalog, name: &str) -> Result<Self> {
         Ok(Self::first(catalog, catalog.collection(name)?))
+    }
+
+    /// The same, for an action other than reading.
+    pub fn to(action: &str, catalog: &'c Catalog, name: &str) -> Result<Self> {
+        Ok(Self::first(catalog, catalog.collection_for(action, name)?))
     }
 
     pub fn even_if_closed(catalog: &'c Catalog, name: &str) -> Result<Self> {
@@ -115,7 +121,7 @@ impl<'c> Table<'c> {
             .is_some_and(|(position, _)| self.is_at(*position, field))
     }
 
-    fn is_at(self, position: usize, field: &Field) -> bool {
+    pub(super) fn is_at(self, position: usize, field: &Field) -> bool {
         std::ptr::eq(&raw const self.collection.fields[position], field)
     }
 
@@ -166,18 +172,54 @@ impl<'c> Table<'c> {
             return Ok((target, select));
         }
         // Several paths may reach one row, which is still to come only once.
-        let mut path = first.select();
-        let mut previous = first;
-        for (index, step) in steps.iter().enumerate().take(last).skip(1) {
+        let mut path = self.path(first, relation, 1, target)?;
+        path.and_where(self.joined_to(first, &steps[0]));
+        select.and_where(Expr::exists(path));
+        Ok((target, select))
+    }
+
+    /// The condition that this table's current row is among those that a parent leads to.
+    pub(super) fn is_within(self, Parent { collection, id, relation }: &Parent) -> Result<Expr> {
+        let parent = Self { alias: ALIASES[1], ..Self::root(self.catalog, collection)? };
+        let relation = parent.relation(relation)?;
+        if !std::ptr::eq(
+            parent.along(relation, relation.steps.len() - 1)?.collection,
+            self.collection,
+        ) {
+            return Err(Code::SchemaDrift
+                .because(format!("{:?} changed during the call. Try again.", relation.name)));
+        }
+        let mut path = parent.path(parent, relation, 0, self)?;
+        Ok(Expr::exists(path.and_where(Key(id).condition(parent)?).take()))
+    }
+
+    pub fn relation(self, name: &str) -> Result<&'c Relation> {
+        self.collection.relation(name).ok_or_else(|| {
+            let valid =
+                self.catalog.open_relations(self.collection).map(|relation| relation.name.as_str());
+            self.collection.unknown(Code::UnknownRelation, "relation", name, valid)
+        })
+    }
+
+    /// The rows of `start` that lead to the current row of `target`, by one of this table's
+    /// relations less its first `skipped` steps.
+    fn path(
+        self,
+        start: Self,
+        relation: &Relation,
+        skipped: usize,
+        target: Self,
+    ) -> Result<SelectStatement> {
+        let (steps, last) = (&relation.steps, relation.steps.len() - 1);
+        let (mut path, mut previous) = (start.select(), start);
+        for (index, step) in steps.iter().enumerate().take(last).skip(skipped) {
             let next = self.along(relation, index)?;
             path.join(JoinType::Join, next.reference(), previous.joined_to(next, step))
                 .and_where(next.scope());
             previous = next;
         }
-        path.and_where(self.joined_to(first, &steps[0]))
-            .and_where(previous.joined_to(target, &steps[last]));
-        select.and_where(Expr::exists(path));
-        Ok((target, select))
+        path.and_where(previous.joined_to(target, &steps[last]));
+        Ok(path)
     }
 
     /// Joins this junction to a select from the `target` that its `step` leads to.

@@ -1,18 +1,18 @@
 //! The statements that write: create, update and delete.
 
-use sea_query::{Expr, LockType, Query, ReturningClause};
+use sea_query::{Expr, ExprTrait, LockType, Query, ReturningClause};
 use serde_json::{Map, Value};
 
 use super::body::{Body, Occasion};
-use super::links::Links;
-use super::projection::project;
+use super::links::{LinkEdit, Links};
+use super::projection::{field_list, project};
 use super::sql::all;
 use super::table::Table;
 use super::{Key, Shape, Statement, assignment, cascade, tenant};
-use crate::catalog::Collection;
 use crate::catalog::rules::SoftDelete;
+use crate::catalog::{Collection, Field};
 use crate::error::{Code, Error, Result};
-use crate::request::{Selection, Trash};
+use crate::request::{Parent, Selection, Trash};
 
 pub(crate) struct Write<'c> {
     pub collection: &'c Collection,
@@ -43,6 +43,12 @@ pub(crate) enum Removal {
     /// To the trash, if the collection has one.
     Usual,
     ForGood,
+}
+
+impl Removal {
+    pub fn of(is_for_good: bool) -> Self {
+        if is_for_good { Self::ForGood } else { Self::Usual }
+    }
 }
 
 pub(crate) fn create<'c>(
@@ -160,15 +166,19 @@ pub(crate) fn delete<'c>(table: Table<'c>, id: &Value, removal: Removal) -> Resu
     let statement = match &table.collection.rules.soft_delete {
         Some(rule) if removal == Removal::Usual => move_to_trash(table, id, rule)?,
         _ => {
-            let (noting, check) = cascade::check(table);
             let mut delete = Query::delete();
             delete
                 .from_table(table.reference())
                 .and_where(table.scope())
                 .and_where(by_id(table, id)?);
-            let mut statement =
-                Statement::writing(delete.returning(ReturningClause::Exprs(vec![noting])))?;
-            statement.check = Some(check);
+            // A program's delete cascades as the schema says.
+            let (noting, check) =
+                table.catalog.is_for_agents.then(|| cascade::check(table)).unzip();
+            if let Some(noting) = noting {
+                delete.returning(ReturningClause::Exprs(vec![noting]));
+            }
+            let mut statement = Statement::writing(&delete)?;
+            statement.check = check;
             statement
         }
     };
@@ -190,6 +200,73 @@ fn move_to_trash(table: Table<'_>, id: &Value, rule: &SoftDelete) -> Result<Stat
         .and_where(by_id(table, id)?)
         .and_where(table.passes(&rule.delete_policies));
     Statement::writing(&update)
+}
+
+/// Adds or removes one link of a row, which itself stays as it is.
+pub(crate) fn relink<'c>(
+    table: Table<'c>,
+    parent: &Parent,
+    target: Value,
+    edit: LinkEdit,
+) -> Result<Write<'c>> {
+    let links =
+        Links::read(table, table.relation(&parent.relation)?, &Value::Array(vec![target]), edit)?;
+    let (cells, shape) = project(table, &Selection::default())?;
+    let statement =
+        Statement::writing(table.select().exprs(cells).and_where(by_id(table, &parent.id)?))?;
+    Ok(Write { collection: table.collection, statement, shape, links: vec![links] })
+}
+
+/// Returns the key of the row that an upsert of `data` would hit, and whether that is in the
+/// trash. There is no statement if it can hit none.
+pub(crate) fn rival(
+    table: Table<'_>,
+    data: &Map<String, Value>,
+    target: &[String],
+) -> Result<Option<Statement>> {
+    let collection = table.collection;
+    let invalid =
+        |fault: &str| Code::InvalidConflictTarget.because(format!("The conflict target {fault}."));
+    let named = target
+        .iter()
+        .map(|name| Some(table.named_operand(name).ok()?.filter(|own| !own.is_path)?.field));
+    let fields: Option<Vec<_>> =
+        if target.is_empty() { Some(collection.key_fields().collect()) } else { named.collect() };
+    let is_unique = |fields: &Vec<&Field>| {
+        let is_among = |position: &usize| fields.iter().any(|field| table.is_at(*position, field));
+        collection
+            .unique
+            .iter()
+            .any(|index| index.len() == fields.len() && index.iter().all(is_among))
+    };
+    let fields = fields.filter(is_unique).ok_or_else(|| {
+        invalid("must be the key, a unique field or the fields of a unique index")
+    })?;
+
+    let (body, mut select) =
+        (Body::resolve(table, data)?, table.with_trash(Trash::Included).select());
+    for field in fields {
+        let operand = table.operand(field);
+        match body.fields.iter().find(|(given, _)| std::ptr::eq(*given, field)) {
+            Some((_, value)) if !value.is_null() => {
+                let value =
+                    operand.counterpart(operand.encode(value, Code::ValidationInvalidValue)?);
+                select.and_where(operand.compared("=", value));
+            }
+            None if !target.is_empty() => {
+                return Err(invalid(&format!("has {:?}, so each row must give that", field.name)));
+            }
+            _ => return Ok(None),
+        }
+    }
+    let stamp = collection
+        .rules
+        .soft_delete
+        .as_ref()
+        .map(|rule| table.column(&collection.fields[rule.field]));
+    select.exprs(field_list(table, &collection.key_fields().collect::<Vec<_>>()));
+    Statement::reading(select.expr(stamp.map_or(Expr::cust("false"), ExprTrait::is_not_null)))
+        .map(Some)
 }
 
 /// Returns the row if the update policies let the caller at it.
@@ -237,5 +314,8 @@ fn renewed_stamps(table: Table<'_>) -> impl Iterator<Item = (String, Expr)> {
 }
 
 fn links<'c>(table: Table<'c>, body: &Body<'c, '_>) -> Result<Vec<Links<'c>>> {
-    body.relations.iter().map(|(relation, value)| Links::read(table, relation, value)).collect()
+    body.relations
+        .iter()
+        .map(|(relation, value)| Links::read(table, relation, value, LinkEdit::Replace))
+        .collect()
 }

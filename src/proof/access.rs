@@ -158,9 +158,6 @@ impl Matrix {
                 let cells = reaches.values().map(|reach| reach.summary(&section.rows));
                 lines.push(std::iter::once(user.clone()).chain(cells).collect());
             }
-            let width = |column: usize| {
-                lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
-            };
             writeln!(
                 text,
                 "{} ({}), rows: {}",
@@ -169,12 +166,8 @@ impl Matrix {
                 listed(&section.rows)
             )
             .ok();
-            for line in &lines {
-                let cells = line
-                    .iter()
-                    .enumerate()
-                    .map(|(column, cell)| format!("  {cell:<0$} ", width(column)));
-                writeln!(text, "{}", cells.collect::<String>().trim_end()).ok();
+            for line in crate::text_table::aligned(&lines).lines() {
+                writeln!(text, "  {line}").ok();
             }
             text.push('\n');
         }

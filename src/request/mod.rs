@@ -1,6 +1,8 @@
 //! What a caller asks for, as typed values. Every spelling of a request ends here; names are not
 //! yet checked against a catalog.
 
+mod aggregation;
+pub(crate) mod batch;
 mod cursor;
 mod filter;
 mod filter_text;
@@ -8,9 +10,11 @@ mod nearest;
 mod operator;
 mod selection;
 mod sort;
+pub(crate) mod url;
 
 use serde_json::{Map, Value};
 
+pub(crate) use aggregation::{AGGREGATES, Aggregation, Measure};
 pub(crate) use cursor::Cursor;
 pub(crate) use filter::{Condition, Filter};
 pub(crate) use nearest::Nearest;
@@ -35,6 +39,17 @@ pub struct Query {
     pub(crate) trash: Trash,
     pub(crate) explains_search: bool,
     pub(crate) nearest: Option<Box<Nearest>>,
+    pub(crate) is_distinct: bool,
+    /// Only the rows that it leads to are read.
+    pub(crate) parent: Option<Box<Parent>>,
+}
+
+/// One row's relation.
+#[derive(Debug, Clone)]
+pub(crate) struct Parent {
+    pub collection: String,
+    pub id: Value,
+    pub relation: String,
 }
 
 /// Whether a read finds the rows that were deleted softly.
@@ -46,7 +61,9 @@ pub(crate) enum Trash {
     Only,
 }
 
-const PARAMETERS: [&str; 19] = [
+pub(crate) const PARAMETERS: [&str; 21] = [
+    "page",
+    "distinct",
     "where",
     "or",
     "and",
@@ -79,15 +96,16 @@ impl Query {
         let mut query = Self { filter: Filter::from_parameters(parameters)?, ..Self::default() };
         for (name, value) in parameters.iter().filter(|(_, value)| !value.is_null()) {
             match (name.as_str(), value.as_str()) {
-                ("where" | "or" | "and" | "not" | "logical", _)
+                ("where" | "or" | "and" | "not" | "logical" | "page", _)
                 | ("searchString" | "after", Some(""))
                 | ("count", Some("exact")) => {}
                 ("deleted", Some("include")) => query.trash = Trash::Included,
                 ("deleted", Some("only")) => query.trash = Trash::Only,
-                ("searchExplain", None | Some("true" | "false"))
-                    if value.is_boolean() || value.is_string() =>
-                {
-                    query.explains_search = value == true || value == "true";
+                ("searchExplain", _) => {
+                    query.explains_search = flag(value).ok_or_else(|| misused(name, value))?
+                }
+                ("distinct", _) => {
+                    query.is_distinct = flag(value).ok_or_else(|| misused(name, value))?
                 }
                 ("vector_search" | "vector" | "vector_distance" | "vector_threshold", _) => {
                     query.nearest = Some(Box::new(Nearest::parse(parameters)?));
@@ -106,12 +124,37 @@ impl Query {
                 (name, _) => return Err(misused(name, value)),
             }
         }
-        if query.after.is_some() && query.offset > 0 {
+        let page = parameters.get("page").filter(|page| !page.is_null());
+        if let Some(page) = page {
+            if parameters.get("offset").is_some_and(|offset| !offset.is_null()) {
+                return Err(Code::PageWithOffset
+                    .because("`page` and `offset` say the same. Give one of them."));
+            }
+            let skipped = whole_number(page).and_then(|page| page.checked_sub(1));
+            query.offset = skipped.ok_or_else(|| misused("page", page))? * query.page_rows();
+        }
+        if query.after.is_some() && (query.offset > 0 || page.is_some()) {
             return Err(Code::CursorWithOffset
                 .because("`after` already says where the page starts. Leave out `offset`."));
         }
         Ok(query)
     }
+
+    pub(crate) fn page_rows(&self) -> u64 {
+        self.limit.unwrap_or(if self.nearest.is_some() {
+            limits::DEFAULT_NEAREST_ROWS
+        } else {
+            limits::DEFAULT_PAGE_ROWS
+        })
+    }
+}
+
+pub(crate) fn flag(value: &Value) -> Option<bool> {
+    value.as_bool().or_else(|| match value.as_str()? {
+        "true" | "1" => Some(true),
+        "false" | "0" => Some(false),
+        _ => None,
+    })
 }
 
 fn misused(name: &str, value: &Value) -> crate::Error {
@@ -125,6 +168,12 @@ fn misused(name: &str, value: &Value) -> crate::Error {
         }
         "deleted" => Code::InvalidDeletedParam
             .because(format!("`deleted` is \"include\" or \"only\", not {given}.")),
+        "page" => {
+            Code::InvalidPage.because(format!("`page` is a whole number from 1, not {given}."))
+        }
+        "distinct" => {
+            Code::InvalidDistinct.because(format!("`distinct` is true or false, not {given}."))
+        }
         "searchExplain" => {
             Code::BadRequest.because(format!("`searchExplain` is true or false, not {given}."))
         }

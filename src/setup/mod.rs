@@ -26,7 +26,14 @@ use roles::{Login, Roles};
 pub(crate) const MIGRATIONS: [&str; SCHEMA_FORMAT] = [
     include_str!("../../sql/migrations/0001_base.sql"),
     include_str!("../../sql/migrations/0002_collections.sql"),
+    include_str!("../../sql/migrations/0003_accounts.sql"),
 ];
+
+/// The tables of schema `rebase` that only the login may touch.
+const OWN_TABLES: &str = "rebase.schema_meta, rebase.branches, rebase.atlas_schema_revisions, rebase.api_keys, \
+    rebase.refresh_tokens, rebase.password_reset_tokens, rebase.mfa_factors, rebase.mfa_challenges, \
+    rebase.recovery_codes, rebase.mcp_clients, rebase.mcp_consents, rebase.mcp_grants, rebase.mcp_refresh_tokens, \
+    rebase.mcp_idempotency_keys, rebase.mcp_rate_limits";
 
 /// How long a change to the schema waits for another to finish.
 pub(crate) const TURN_TIMEOUT: Duration = Duration::from_mins(1);
@@ -218,9 +225,9 @@ fn record(meta: &Meta, roles: &Roles, login: &Login, supporting: &BTreeSet<Strin
         // The login needs these if somebody else runs the script of a dry run for it.
         let (role, login) = (identifier(&roles.request), identifier(&login.name));
         statements.push(format!("GRANT USAGE ON SCHEMA rebase TO {role}, {login}"));
-        statements.push(format!(
-            "GRANT SELECT, INSERT, UPDATE, DELETE ON rebase.schema_meta, rebase.branches, rebase.atlas_schema_revisions TO {login}"
-        ));
+        // Default privileges may have opened them.
+        statements.push(format!("REVOKE ALL ON {OWN_TABLES} FROM PUBLIC, {role}"));
+        statements.push(format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {OWN_TABLES} TO {login}"));
     } else if roles.created.is_empty() && *supporting == meta.supporting_grants() {
         return statements;
     }

@@ -72,6 +72,7 @@ impl Tool {
 }
 
 /// Arguments whose names are right. A handler takes out its own, and the rest are the query.
+#[derive(Clone)]
 pub(super) struct Arguments(Map<String, Value>);
 
 impl Arguments {
@@ -164,6 +165,25 @@ impl Arguments {
             other => serde_json::from_value(other.clone())
                 .map_err(|_| wrong_type(name, "a list of strings", &other)),
         }
+    }
+
+    /// The rest, as the body that the same call has over REST.
+    pub fn into_body<T: serde::de::DeserializeOwned>(mut self) -> Result<T> {
+        if self.0.get("roles").is_some_and(|roles| !roles.is_null()) {
+            let roles = self.texts("roles")?;
+            self.0.insert("roles".to_owned(), roles.into());
+        }
+        for name in ["limit", "offset"] {
+            if let Some(number) =
+                self.0.get(name).and_then(|value| value.as_str()?.parse::<u64>().ok())
+            {
+                self.0[name] = number.into();
+            }
+        }
+        self.0.retain(|_, value| !value.is_null());
+        serde_json::from_value(self.0.into()).map_err(|cause| {
+            Code::BadRequest.because(format!("An argument does not fit: {cause}."))
+        })
     }
 
     pub fn into_query(self) -> Result<Query> {

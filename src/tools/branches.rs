@@ -1,12 +1,12 @@
 //! The tools for database branches.
 
-use serde::Serialize;
 use serde_json::json;
 
 use super::arguments::{Argument, Arguments, Kind, optional, required};
 use super::{Effect, Handler, Reply, Tool};
 use crate::branches::{BranchName, Branches, Evict};
 use crate::error::Result;
+use crate::scope::{DATABASE_READ, DATABASE_WRITE};
 
 const NAME: Argument = required("name", Kind::Text, "The branch's name.");
 
@@ -16,6 +16,7 @@ pub(super) static TOOLS: [Tool; 5] = [
         title: "Create a branch",
         description: "Copy the database into a branch, to try things on. It does not switch to it.",
         effect: Effect::Adds,
+        scope: DATABASE_WRITE,
         arguments: &[
             NAME,
             optional("from", Kind::Text, "A branch or the main database. Default: the one in use."),
@@ -27,9 +28,10 @@ pub(super) static TOOLS: [Tool; 5] = [
         title: "List branches",
         description: "List the database's branches, and which one is active.",
         effect: Effect::Reads,
+        scope: DATABASE_READ,
         arguments: &[],
         handler: Handler::Branches(|branches, _| {
-            Box::pin(async { Ok(data(&json!({ "branches": branches.list().await? }))) })
+            Box::pin(async { Ok(Reply::of(&json!({ "branches": branches.list().await? }))) })
         }),
     },
     Tool {
@@ -37,6 +39,7 @@ pub(super) static TOOLS: [Tool; 5] = [
         title: "Describe a branch",
         description: "Get a branch's database, parent, age and size.",
         effect: Effect::Reads,
+        scope: DATABASE_READ,
         arguments: &[NAME],
         handler: Handler::Branches(|branches, arguments| Box::pin(info(branches, arguments))),
     },
@@ -45,6 +48,7 @@ pub(super) static TOOLS: [Tool; 5] = [
         title: "Switch branch",
         description: "Make all of this project's tools and commands use a branch. With no argument, tell which is in use.",
         effect: Effect::ChangesProject,
+        scope: DATABASE_WRITE,
         arguments: &[
             optional("name", Kind::Text, "The branch."),
             optional("off", Kind::Boolean, "Go back to the main database."),
@@ -56,6 +60,7 @@ pub(super) static TOOLS: [Tool; 5] = [
         title: "Delete a branch",
         description: "Delete a branch and all its data. This is final. The active branch is refused.",
         effect: Effect::Destroys,
+        scope: DATABASE_WRITE,
         arguments: &[NAME],
         handler: Handler::Branches(|branches, arguments| Box::pin(delete(branches, arguments))),
     },
@@ -64,11 +69,11 @@ pub(super) static TOOLS: [Tool; 5] = [
 async fn create(branches: &Branches, mut arguments: Arguments) -> Result<Reply> {
     let (name, from) =
         (BranchName::parse(&arguments.text("name")?)?, arguments.optional_text("from")?);
-    Ok(data(&branches.create(&name, from.as_deref(), Evict::OurOwn).await?))
+    Ok(Reply::of(&branches.create(&name, from.as_deref(), Evict::OurOwn).await?))
 }
 
 async fn info(branches: &Branches, mut arguments: Arguments) -> Result<Reply> {
-    Ok(data(&branches.info(&BranchName::parse(&arguments.text("name")?)?).await?))
+    Ok(Reply::of(&branches.info(&BranchName::parse(&arguments.text("name")?)?).await?))
 }
 
 async fn switch(branches: &Branches, mut arguments: Arguments) -> Result<Reply> {
@@ -77,15 +82,11 @@ async fn switch(branches: &Branches, mut arguments: Arguments) -> Result<Reply> 
     } else if let Some(name) = arguments.optional_text("name")? {
         branches.switch_to(Some(&BranchName::parse(&name)?)).await?;
     }
-    Ok(data(&json!({ "active": branches.active()?.as_ref().map(BranchName::as_str) })))
+    Ok(Reply::of(&json!({ "active": branches.active()?.as_ref().map(BranchName::as_str) })))
 }
 
 async fn delete(branches: &Branches, mut arguments: Arguments) -> Result<Reply> {
     let branch = branches.info(&BranchName::parse(&arguments.text("name")?)?).await?;
     branches.delete(&branch, Evict::OurOwn).await?;
-    Ok(data(&json!({ "deleted": branch.name })))
-}
-
-fn data(value: &impl Serialize) -> Reply {
-    Reply::Data(json!(value).to_string())
+    Ok(Reply::of(&json!({ "deleted": branch.name })))
 }

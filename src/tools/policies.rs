@@ -11,6 +11,7 @@ use crate::error::{Code, Result};
 use crate::manage::Workbench;
 use crate::model::policy::Operation;
 use crate::proof::{Prover, TestOptions};
+use crate::scope::{DATA_READ, SCHEMA_READ};
 
 pub(super) static TOOLS: [Tool; 2] = [
     Tool {
@@ -19,6 +20,7 @@ pub(super) static TOOLS: [Tool; 2] = [
         description: "Tell why an operation on one row is allowed or not: each policy's verdict. It changes nothing, \
                       and works only on a row that you can read.",
         effect: Effect::Reads,
+        scope: DATA_READ,
         arguments: &[
             COLLECTION,
             ID,
@@ -35,7 +37,7 @@ pub(super) static TOOLS: [Tool; 2] = [
             optional("roles", Kind::ListOf("string"), "That user's roles."),
             optional("claims", Kind::Object, "That user's custom claims."),
         ],
-        handler: Handler::Rows(|session, arguments| Box::pin(explain(session, arguments))),
+        handler: Handler::Rows(|actor, arguments| Box::pin(explain(&actor.session, arguments))),
     },
     Tool {
         name: "rebase_policy_test",
@@ -43,6 +45,7 @@ pub(super) static TOOLS: [Tool; 2] = [
         description: "Run policies/*.test.yaml on a throwaway database, and report the failures with the policy that \
                       decided. The project's own database is not touched.",
         effect: Effect::Reads,
+        scope: SCHEMA_READ,
         arguments: &[
             optional("filter", Kind::Text, "Part of a test's name, or of its file's."),
             optional(

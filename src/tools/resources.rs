@@ -19,7 +19,7 @@ pub(crate) struct Resource {
 impl Toolbox {
     /// They show rules and fields that a user may not know of, so only the service identity has any.
     pub(crate) async fn resources(&self) -> Result<Vec<Resource>> {
-        if !self.session().caller().is_service() {
+        if !self.is_service() {
             return Ok(Vec::new());
         }
         Ok(self.branches.main.definitions().await?.as_deref().map(offered).unwrap_or_default())

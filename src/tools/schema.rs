@@ -6,6 +6,7 @@ use super::{Effect, Handler, Reply, Tool};
 use crate::error::{Code, Result};
 use crate::manage::{Generated, IntrospectOptions, Report, Workbench};
 use crate::schema::{Consent, migrate};
+use crate::scope::{SCHEMA_READ, SCHEMA_WRITE};
 
 pub(super) static TOOLS: [Tool; 8] = [
     Tool {
@@ -13,6 +14,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         title: "Plan a schema change",
         description: "Tell what one collection's new definition would change in the database, and whether that is safe. Writes nothing.",
         effect: Effect::Reads,
+        scope: SCHEMA_READ,
         arguments: &[
             required("collectionId", Kind::Text, "Its slug."),
             required(
@@ -28,6 +30,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         title: "Push the schema",
         description: "Bring the database to the collection files: tables, indexes and policies. A destructive change is refused.",
         effect: Effect::Destroys,
+        scope: SCHEMA_WRITE,
         arguments: &[],
         handler: Handler::Project(|bench, _| {
             Box::pin(async { bench.push(Consent::Withheld).await.map(text) })
@@ -38,6 +41,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         title: "Write a migration",
         description: "Write a migration file for what has changed in the collection files since the last one.",
         effect: Effect::ChangesProject,
+        scope: SCHEMA_WRITE,
         arguments: &[],
         handler: Handler::Project(|bench, _| {
             Box::pin(async { bench.generate_migration(None).await.map(text) })
@@ -48,6 +52,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         title: "Apply migrations",
         description: "Apply the pending migration files. Destructive ones are refused.",
         effect: Effect::Destroys,
+        scope: SCHEMA_WRITE,
         arguments: &[],
         handler: Handler::Project(|bench, _| {
             Box::pin(async {
@@ -63,6 +68,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         title: "Write collection files",
         description: "Write a collection file for each table that has none. From then on, only collections are served.",
         effect: Effect::ChangesProject,
+        scope: SCHEMA_WRITE,
         arguments: &[],
         handler: Handler::Project(|bench, _| {
             Box::pin(async { bench.introspect(IntrospectOptions::default()).await.map(text) })
@@ -73,6 +79,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         title: "Write the Drizzle schema",
         description: "Write schema.generated.ts from the collection files. It does not change the database.",
         effect: Effect::ChangesProject,
+        scope: SCHEMA_WRITE,
         arguments: &[],
         handler: Handler::Project(|bench, _| Box::pin(generate(bench, Generated::DrizzleSchema))),
     },
@@ -81,6 +88,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         title: "Write the SDK's types",
         description: "Write TypeScript types for the collections' rows.",
         effect: Effect::ChangesProject,
+        scope: SCHEMA_WRITE,
         arguments: &[],
         handler: Handler::Project(|bench, _| Box::pin(generate(bench, Generated::SdkTypes))),
     },
@@ -89,6 +97,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         title: "Check for drift",
         description: "Check that the collection files load, and that the generated files, the database and its policies match them. Also lints row-level security.",
         effect: Effect::Reads,
+        scope: SCHEMA_READ,
         arguments: &[],
         handler: Handler::Project(|bench, _| Box::pin(doctor(bench))),
     },

@@ -1,11 +1,17 @@
 //! A project's directory and settings: the environment first, then its `.env`.
 
+mod serving;
+mod state;
+mod variables;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+
+pub(crate) use state::DevState;
 
 use crate::branches::{Branches, Switch};
 use crate::db::{Address, PoolOptions, Source};
@@ -15,6 +21,7 @@ use crate::introspect::Exposure;
 use crate::loader::{MANIFEST, ProjectFiles};
 use crate::model::{Overrides, checked_role};
 use crate::tools::Gate;
+use variables::{Setting, from_environment, read_env_file};
 
 const REQUEST_ROLE: &str = "REBASE_RLS_REQUEST_ROLE";
 /// An earlier one wins.
@@ -22,13 +29,8 @@ const ENV_FILES: [&str; 2] = [".env", "app/.env"];
 
 pub(crate) struct Project {
     directory: PathBuf,
-    from_files: HashMap<String, Setting>,
-}
-
-#[derive(Clone)]
-struct Setting {
-    value: String,
-    origin: &'static str,
+    /// A line that cannot be read is an error only once its setting is needed.
+    from_files: HashMap<String, Result<Setting, String>>,
 }
 
 impl Project {
@@ -63,7 +65,11 @@ impl Project {
         database_url: Option<String>,
         request_role: Option<String>,
     ) -> Result<(Branches, Gate)> {
-        self.refuse_unusable_credentials()?;
+        // Whoever sets it expects less than the database's own login, and must not get that silently.
+        ensure!(
+            self.value("REBASE_BASE_URL")?.is_none(),
+            "REBASE_BASE_URL is set, but this server talks only to a database. Unset it, and set DATABASE_URL"
+        );
         let given = |value: Option<String>, origin| value.map(|value| Setting { value, origin });
         let url = given(database_url, "--database-url").or(self.setting("DATABASE_URL")?);
         let is_overridden = url.as_ref().is_some_and(|url| !ENV_FILES.contains(&url.origin));
@@ -98,10 +104,7 @@ impl Project {
             timeout.map_or(pool.statement_timeout, |ms| Duration::from_millis(ms.into()));
         let switch = (!is_overridden).then(|| Switch::of(&self.directory));
         let files = Arc::new(self.files()?);
-        Ok((
-            Branches { main: Engine::of_project(source, exposure, pool, Some(files)), switch },
-            gate,
-        ))
+        Ok((Branches::of(Engine::of_project(source, exposure, pool, Some(files)), switch), gate))
     }
 
     pub fn exposure(&self, request_role: Option<String>) -> Result<Exposure> {
@@ -147,21 +150,23 @@ impl Project {
         }
     }
 
-    /// Whoever sets these expects less than the database's own login, and must not get it silently.
-    fn refuse_unusable_credentials(&self) -> Result<()> {
-        ensure!(
-            self.value("REBASE_BASE_URL")?.is_none(),
-            "REBASE_BASE_URL is set, but this server talks only to a database. Unset it, and set DATABASE_URL"
-        );
+    /// The API key that narrows a stdio server. With none, or with the service key, nothing does.
+    pub fn api_key(&self) -> Result<Option<String>> {
         for name in ["REBASE_API_TOKEN", "REBASE_TOKEN"] {
-            let token = self.value(name)?;
+            let Some(token) = self.value(name)? else { continue };
+            let service_key = self
+                .value("REBASE_SERVICE_KEY")?
+                .or_else(|| DevState::service_key(&self.directory));
+            if service_key.as_ref() == Some(&token) {
+                return Ok(None);
+            }
             ensure!(
-                token.is_none() || token == self.value("REBASE_SERVICE_KEY")?,
-                "{name} is not the project's service key, and no other key can be checked here. \
-                 Unset it, and narrow the server with --as and --read-only"
+                token.starts_with(crate::accounts::keys::PREFIX),
+                "{name} is neither the project's service key nor an API key. Make one with `rebase api-keys create`, or unset it"
             );
+            return Ok(Some(token));
         }
-        Ok(())
+        Ok(None)
     }
 
     /// What the variables say about collections and their policies.
@@ -199,8 +204,11 @@ impl Project {
     }
 
     fn setting(&self, name: &str) -> Result<Option<Setting>> {
-        Ok(from_environment(name)?
-            .or_else(|| self.from_files.get(name).filter(|s| !s.value.is_empty()).cloned()))
+        match (from_environment(name)?, self.from_files.get(name)) {
+            (None, Some(line)) => Ok(Some(line.clone().map_err(|fault| anyhow!(fault))?)
+                .filter(|line| !line.value.is_empty())),
+            (setting, _) => Ok(setting),
+        }
     }
 
     fn value(&self, name: &str) -> Result<Option<String>> {
@@ -216,39 +224,4 @@ impl Project {
             })
             .transpose()
     }
-}
-
-fn from_environment(name: &str) -> Result<Option<Setting>> {
-    let Some(value) = std::env::var_os(name) else { return Ok(None) };
-    let value = value.to_str().with_context(|| format!("{name} is not valid UTF-8"))?.trim();
-    Ok((!value.is_empty()).then(|| Setting { value: value.to_owned(), origin: "the environment" }))
-}
-
-fn read_env_file(
-    directory: &Path,
-    file: &'static str,
-    settings: &mut HashMap<String, Setting>,
-) -> Result<()> {
-    let Some(text) = crate::text_file::read(&directory.join(file))? else { return Ok(()) };
-    // Only our lines are parsed. The rest are the app's, whose parser may accept what ours does not.
-    for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
-        let declared = line.trim_start().trim_start_matches("export ").trim_start().to_uppercase();
-        let name: String =
-            declared.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '_').collect();
-        if name != "DATABASE_URL" && !name.starts_with("REBASE_") {
-            continue;
-        }
-        // The parser's own message would quote the line, password and all.
-        let (_, value) = dotenvy::from_read_iter(line.as_bytes()).next().and_then(Result::ok).with_context(|| {
-            format!("{file}, line {number}: cannot read {name}. Write it on one line as {name}='value'")
-        })?;
-        // It also expands `$word`, which in a password is never meant.
-        let is_literal = !line.contains('$') || value.contains('$');
-        ensure!(
-            is_literal,
-            "{file}, line {number}: {name} holds a $. Put the value in single quotes, with no variables in it"
-        );
-        settings.insert(name, Setting { value: value.trim().to_owned(), origin: file });
-    }
-    Ok(())
 }

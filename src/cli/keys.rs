@@ -1,0 +1,226 @@
+//! `rebase api-keys` and `rebase oauth-clients`. They work on the database, and need no running server.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use super::options::{DatabaseOptions, Format};
+use crate::accounts::keys::{KeyFields, Keyring};
+use crate::accounts::{Accounts, Actor, Credential};
+use crate::caller::Caller;
+use crate::manage::Report;
+use crate::oauth::Refusal;
+use crate::oauth::clients::{self, Metadata, Origin};
+use crate::project::Project;
+
+#[derive(Args)]
+pub(super) struct Options<C: Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    database: DatabaseOptions,
+}
+
+#[derive(Subcommand)]
+pub(super) enum KeyCommand {
+    /// Create a service's key, and print it once
+    Create(NewKey),
+    /// List the keys, masked
+    List,
+    /// Show one key, masked
+    Get { id: String },
+    /// Revoke a key; its next request is refused
+    Revoke { id: String },
+    /// List the scopes that there are
+    Scopes,
+}
+
+#[derive(Args)]
+pub(super) struct NewKey {
+    /// What it is for
+    #[arg(short, long)]
+    name: String,
+    /// Such as data:read,data:write:posts
+    #[arg(
+        long,
+        value_name = "A,B",
+        value_delimiter = ',',
+        required_unless_present = "full_access"
+    )]
+    scopes: Vec<String>,
+    /// Every scope but those that manage keys
+    #[arg(long, conflicts_with = "scopes")]
+    full_access: bool,
+    /// Roles for policies to read, beside `service`. With none, it sees only the rows that a policy gives it
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    roles: Vec<String>,
+    /// Let it expire after this many days
+    #[arg(long, value_name = "DAYS", value_parser = clap::value_parser!(u16).range(1..))]
+    expires_in: Option<u16>,
+    /// Let it expire at this moment, such as 2031-01-31T12:00:00Z
+    #[arg(long, value_name = "MOMENT", conflicts_with = "expires_in")]
+    expires_at: Option<String>,
+    /// Requests in 15 minutes [default: 1000]
+    #[arg(long, value_name = "N")]
+    rate_limit: Option<i32>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum ClientCommand {
+    /// Register a client, and print its id and secret once
+    Create {
+        /// What people are shown
+        #[arg(short, long)]
+        name: String,
+        /// Where it takes its codes; can be repeated
+        #[arg(long = "redirect-uri", value_name = "URI", required = true)]
+        redirect_uris: Vec<String>,
+        /// Give it no secret, as it runs on people's own devices
+        #[arg(long)]
+        public: bool,
+    },
+    /// List the clients, those that registered themselves too
+    List,
+    /// Delete a client, and disconnect everybody from it
+    Delete { id: String },
+}
+
+impl<C: Subcommand> Options<C> {
+    async fn open(self) -> Result<(C, Actor, Format)> {
+        let project = Project::discover()?;
+        let accounts =
+            Accounts::new(self.database.open(&project)?.0.main, project.account_settings());
+        accounts.directory().await?;
+        Ok((
+            self.command,
+            accounts.actor(Caller::service(), Credential::Service),
+            Format { json: self.json },
+        ))
+    }
+}
+
+pub(super) async fn api_keys(options: Options<KeyCommand>) -> Result<()> {
+    const SHOWN: &[&str] =
+        &["id", "key_prefix", "name", "scopes", "roles", "expires_at", "revoked_at"];
+    let (command, actor, format) = options.open().await?;
+    let (json, text): (_, fn(&Value) -> String) = match command {
+        KeyCommand::Create(new) => (create_key(&actor, new).await?, |reply| {
+            format!(
+                "{}\nThis is the only time that the key is shown. Its id is {}.",
+                cell(&reply["key"]["key"]),
+                cell(&reply["key"]["id"])
+            )
+        }),
+        KeyCommand::List => {
+            (actor.list_keys(Keyring::All).await?, |reply| table(&reply["keys"], SHOWN))
+        }
+        KeyCommand::Get { id } => {
+            (json!({ "key": actor.key(Keyring::All, &id).await? }), |reply| details(&reply["key"]))
+        }
+        KeyCommand::Revoke { id } => {
+            (actor.revoke_key(Keyring::All, &id).await?, |_| "Revoked.".to_owned())
+        }
+        KeyCommand::Scopes => {
+            (actor.scopes().await?, |reply| table(&reply["scopes"], &["scope", "target", "label"]))
+        }
+    };
+    format.print(Report { text: text(&json), json })
+}
+
+async fn create_key(actor: &Actor, mut new: NewKey) -> Result<Value> {
+    if new.full_access {
+        new.scopes = actor
+            .accounts
+            .directory()
+            .await?
+            .rights
+            .all()
+            .iter()
+            .filter(|scope| !scope.starts_with("keys:"))
+            .map(str::to_owned)
+            .collect();
+    }
+    let after_days = new
+        .expires_in
+        .map(|days| (jiff::Timestamp::now() + Duration::from_hours(24) * days.into()).to_string());
+    let trimmed =
+        |names: Vec<String>| Some(names.iter().map(|name| name.trim().to_owned()).collect());
+    let fields = KeyFields {
+        name: Some(new.name),
+        scopes: trimmed(new.scopes),
+        roles: trimmed(new.roles),
+        rate_limit: Some(new.rate_limit),
+        expires_at: Some(new.expires_at.or(after_days)),
+    };
+    Ok(actor.create_key(Keyring::All, fields).await?)
+}
+
+pub(super) async fn oauth_clients(options: Options<ClientCommand>) -> Result<()> {
+    let (command, Actor { accounts, .. }, format) = options.open().await?;
+    format.print(match command {
+        ClientCommand::Create { name, redirect_uris, public } => {
+            let metadata = Metadata {
+                redirect_uris,
+                client_name: Some(name),
+                token_endpoint_auth_method: public.then(|| "none".to_owned()),
+                ..Metadata::default()
+            };
+            let json = clients::register(&accounts, metadata, Origin::Operator).await.map_err(
+                |refusal| match refusal {
+                    Refusal::Protocol { description, .. } => anyhow!(description),
+                    Refusal::Other(error) => error.into(),
+                },
+            )?;
+            Report { text: details(&json), json }
+        }
+        ClientCommand::List => {
+            let all = clients::list(&accounts).await?.into();
+            Report {
+                text: table(
+                    &all,
+                    &["client_id", "client_name", "origin", "people", "redirect_uris"],
+                ),
+                json: json!({ "clients": all }),
+            }
+        }
+        ClientCommand::Delete { id } => clients::remove(&accounts, &id)
+            .await
+            .map(|()| Report { text: "Deleted.".to_owned(), json: json!({ "success": true }) })?,
+    })
+}
+
+fn details(object: &Value) -> String {
+    object
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| format!("{name}: {}", cell(value)))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+fn table(rows: &Value, columns: &[&str]) -> String {
+    let heading = columns.iter().map(|&name| name.to_owned()).collect();
+    let rows = rows
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|row| columns.iter().map(|name| cell(&row[name])).collect());
+    crate::text_table::aligned(&std::iter::once(heading).chain(rows).collect::<Vec<_>>())
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) if !items.is_empty() => {
+            items.iter().map(cell).collect::<Vec<_>>().join(",")
+        }
+        Value::Null | Value::Array(_) => "-".to_owned(),
+        other => other.to_string(),
+    }
+}

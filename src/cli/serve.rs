@@ -1,0 +1,107 @@
+//! `rebase serve` and `rebase dev`.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use sha2::{Digest, Sha256};
+use tokio::net::TcpListener;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+use super::options::DatabaseOptions;
+use super::{interruption, print};
+use crate::branches::Branches;
+use crate::project::{DevState, Project};
+
+const USUAL_PORT: u16 = 3001;
+const DEV_PORTS_TRIED: u16 = 20;
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// The port; 0 takes any free one [default: $PORT, then 3001 for serve and one of the project's own for dev]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The address to listen on [default: 0.0.0.0 for serve, 127.0.0.1 for dev]
+    #[arg(long, value_name = "ADDRESS")]
+    host: Option<IpAddr>,
+    #[command(flatten)]
+    database: DatabaseOptions,
+}
+
+pub(super) async fn run(options: Options, is_development: bool) -> Result<()> {
+    let project = Project::discover()?;
+    start_logging(project.log_level()?, is_development);
+    let (mut branches, _) = options.database.open(&project)?;
+    let host = options
+        .host
+        .unwrap_or(if is_development { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED }.into());
+    let (first, tries) = match options.port.or(project.port()?) {
+        Some(port) => (port, 1),
+        None if is_development => (
+            USUAL_PORT
+                + 4 * u16::from(
+                    Sha256::digest(project.directory().as_os_str().as_encoded_bytes())[0],
+                ),
+            DEV_PORTS_TRIED,
+        ),
+        None => (USUAL_PORT, 1),
+    };
+    let listener = listen(SocketAddr::new(host, first), tries).await?;
+    let address = listener.local_addr()?;
+    if !is_development {
+        // A developer's switch must never move a production server.
+        branches = Branches::of(branches.main, None);
+    }
+    let (server, accounts) =
+        project.server(branches, is_development.then_some(address.port())).await?;
+    let announcing = || {
+        DevState::announce(
+            project.directory(),
+            address.port(),
+            accounts.settings.service_key.as_deref(),
+        )
+    };
+    let (_state, interrupted) = (is_development.then(announcing).transpose()?, interruption()?);
+    print(format_args!("Listening on http://{address}"))?;
+    crate::http::serve(server, listener, interrupted).await;
+    tokio::time::timeout(Duration::from_secs(3), accounts.engine.settle()).await.ok();
+    Ok(())
+}
+
+async fn listen(mut address: SocketAddr, mut tries: u16) -> Result<TcpListener> {
+    loop {
+        match TcpListener::bind(address).await {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && tries > 1 => {
+                (tries, ()) = (tries - 1, address.set_port(address.port() + 1))
+            }
+            bound => {
+                return bound.with_context(|| {
+                    format!("Cannot listen on {address}. Choose another with --port or --host")
+                });
+            }
+        }
+    }
+}
+
+/// Only our own events: a library's may hold a query's parameters.
+fn start_logging(level: tracing::Level, is_for_people: bool) {
+    let ours = tracing_subscriber::registry()
+        .with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    if is_for_people {
+        ours.with(lines).init();
+    } else {
+        ours.with(
+            tracing_subscriber::fmt::layer()
+                .json()
+                .flatten_event(true)
+                .with_target(false)
+                .with_writer(std::io::stderr),
+        )
+        .init();
+    }
+}

@@ -1,0 +1,126 @@
+//! Sessions whose calls share one transaction: to be committed together, or only rehearsed.
+
+use std::sync::Arc;
+
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+
+use super::Session;
+use crate::catalog::Catalog;
+use crate::db::{Failure, Isolation, Transaction};
+use crate::error::Result;
+use crate::plan::Statement;
+use crate::value::wire::Row;
+
+/// What Postgres answers after an earlier statement of the transaction has failed.
+const ALREADY_FAILED: &str = "25P02";
+const COLLISIONS: [&str; 2] = ["40001", "40P01"];
+
+pub(super) struct Joint {
+    /// It begins with the first write, if it has not yet.
+    transaction: Mutex<Option<Transaction>>,
+    /// Whether the transaction goes on after a statement fails, which costs a savepoint for each.
+    is_careful: bool,
+}
+
+impl Joint {
+    pub async fn run(
+        &self,
+        session: &Session,
+        catalog: &Catalog,
+        statement: &Statement,
+        on_row: &mut (impl FnMut(Row) + Send),
+    ) -> Result<u64, Failure> {
+        match self.transaction(session, catalog, statement.writes()).await? {
+            Some(mut transaction) if self.is_careful => {
+                transaction.attempt(statement, on_row).await
+            }
+            Some(mut transaction) => transaction.run(statement, on_row).await,
+            None => {
+                session
+                    .engine
+                    .0
+                    .pipeline
+                    .run(&session.identity(catalog), &catalog.role, statement, on_row)
+                    .await
+            }
+        }
+    }
+
+    /// The transaction that a statement must run in, if there is one.
+    pub async fn transaction(
+        &self,
+        session: &Session,
+        catalog: &Catalog,
+        writes: bool,
+    ) -> Result<Option<MappedMutexGuard<'_, Transaction>>> {
+        let mut slot = self.transaction.lock().await;
+        if slot.is_none() && writes {
+            *slot = Some(session.begin(catalog, Isolation::Usual).await?);
+        }
+        Ok(MutexGuard::try_map(slot, Option::as_mut).ok())
+    }
+}
+
+impl Session {
+    /// Runs `work` on a session whose writes are all committed, or none. It may run more than once.
+    pub(crate) async fn atomically<T, F>(
+        &self,
+        isolation: Isolation,
+        work: impl Fn(Self) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        const RETRIES: usize = 3;
+        if self.joint.is_some() {
+            return work(self.clone()).await;
+        }
+        let (mut is_careful, mut retries) = (false, 0);
+        loop {
+            let transaction = self.begin(&*self.current_catalog().await?, isolation).await?;
+            let session = self.joined(Some(transaction), is_careful);
+            let mut outcome = work(session.clone()).await;
+            match session.take_transaction().await {
+                Some(transaction) if outcome.is_ok() => {
+                    outcome = transaction.commit().await.map_err(Into::into).and(outcome)
+                }
+                Some(transaction) => transaction.roll_back().await,
+                None => {}
+            }
+            match &outcome {
+                Err(error) if error.code.is_postgres(ALREADY_FAILED) && !is_careful => {
+                    is_careful = true
+                }
+                Err(error)
+                    if COLLISIONS.iter().any(|state| error.code.is_postgres(state))
+                        && retries < RETRIES =>
+                {
+                    retries += 1
+                }
+                _ => return outcome,
+            }
+        }
+    }
+
+    /// A session whose calls are real, and are all undone at its end.
+    pub(crate) fn rehearsal(&self) -> Self {
+        self.joined(None, true)
+    }
+
+    /// Undoes the calls. It fails if a deferred constraint would have kept them from being committed.
+    pub(crate) async fn end_rehearsal(self) -> Result<()> {
+        let Some(transaction) = self.take_transaction().await else { return Ok(()) };
+        Ok(transaction.check_and_roll_back().await?)
+    }
+
+    fn joined(&self, transaction: Option<Transaction>, is_careful: bool) -> Self {
+        Self {
+            joint: Some(Arc::new(Joint { transaction: Mutex::new(transaction), is_careful })),
+            ..self.clone()
+        }
+    }
+
+    async fn take_transaction(&self) -> Option<Transaction> {
+        self.joint.as_ref()?.transaction.lock().await.take()
+    }
+}

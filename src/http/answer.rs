@@ -1,0 +1,208 @@
+//! Replies, and what each error means in HTTP.
+
+use axum::body::Body;
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::call::Call;
+use crate::error::{Code, Error};
+
+/// A reply in JSON, in a form that can be stored and sent again.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Answer {
+    pub status: u16,
+    pub body: String,
+    pub tag: Option<String>,
+    /// For the one route that does not answer in JSON.
+    #[serde(skip)]
+    pub media_type: Option<&'static str>,
+}
+
+impl Answer {
+    pub fn text(json: String) -> Self {
+        Self { status: 200, body: json, tag: None, media_type: None }
+    }
+
+    pub fn done() -> Self {
+        json!({ "success": true }).into()
+    }
+
+    pub fn nothing() -> Self {
+        Self { status: 204, ..Self::text(String::new()) }
+    }
+
+    pub fn created(self) -> Self {
+        Self { status: 201, ..self }
+    }
+
+    pub fn into_response(self) -> Response {
+        let mut response =
+            json_response(StatusCode::from_u16(self.status).unwrap_or_default(), self.body);
+        for (name, value) in
+            [(header::ETAG, self.tag.as_deref()), (header::CONTENT_TYPE, self.media_type)]
+        {
+            value.into_iter().for_each(|value| set(&mut response, name.clone(), value));
+        }
+        response
+    }
+}
+
+impl From<Value> for Answer {
+    fn from(json: Value) -> Self {
+        Self::text(json.to_string())
+    }
+}
+
+pub(super) fn json_response(status: StatusCode, body: impl Into<Vec<u8>>) -> Response {
+    let body = body.into();
+    let media_type = (!body.is_empty())
+        .then(|| (header::CONTENT_TYPE, HeaderValue::from_static("application/json")));
+    let mut response = Response::new(Body::from(body));
+    response.headers_mut().extend(media_type);
+    *response.status_mut() = status;
+    response
+}
+
+/// A value that no header can hold is left out.
+pub(super) fn set(response: &mut Response, name: HeaderName, value: &str) {
+    if let Ok(value) = HeaderValue::from_str(value) {
+        response.headers_mut().insert(name, value);
+    }
+}
+
+pub(super) fn status_of(error: &Error) -> StatusCode {
+    let has =
+        |detail: &str| error.details.as_ref().is_some_and(|details| details.get(detail).is_some());
+    let status = match &error.code {
+        Code::Unauthorized
+        | Code::SessionRevoked
+        | Code::AccountDisabled
+        | Code::InvalidCredentials
+        | Code::NoSession
+        | Code::InvalidToken
+        | Code::TokenExpired
+        | Code::TokenAlreadyUsed
+        | Code::MfaRequired
+        | Code::InvalidCode
+        | Code::ChallengeExhausted => 401,
+        Code::Forbidden
+        | Code::ScopeMissing
+        | Code::WriteDenied
+        | Code::ViewNotReadable
+        | Code::ReadOnly
+        | Code::RegistrationDisabled
+        | Code::SetupRequired
+        | Code::AnonymousAuthDisabled
+        | Code::AccountOutranksCaller
+        | Code::RoleExceedsCaller
+        | Code::LastAdmin
+        | Code::Aal2Required
+        | Code::ScopeExceedsCreator
+        | Code::RoleExceedsCreator
+        | Code::KeyOutranksCaller
+        | Code::ApiKeySelfManagementForbidden
+        | Code::PersonalKeysDisabled
+        | Code::PersonalKeyNeedsAccount => 403,
+        Code::NotFound | Code::UnknownCollection => 404,
+        Code::UnknownRelation if has("inPath") => 404,
+        Code::MethodNotAllowed | Code::CollectionReadOnly => 405,
+        Code::RequestTimeout => 408,
+        Code::EmailExists
+        | Code::UidExists
+        | Code::RowInTrash
+        | Code::DeleteCascades
+        | Code::CredentialChanged
+        | Code::IdempotencyKeyInProgress => 409,
+        Code::PreconditionFailed => 412,
+        Code::PayloadTooLarge => 413,
+        Code::IdempotencyKeyReused => 422,
+        Code::RateLimited => 429,
+        Code::InternalError
+        | Code::SchemaDrift
+        | Code::DbPermissionDenied
+        | Code::NotSetUp
+        | Code::SettingMissing
+        | Code::InvalidProject
+        | Code::DestructiveChange
+        | Code::SchemaChangeFailed
+        | Code::CallbacksUnsupported => 500,
+        Code::Overloaded
+        | Code::EmailNotConfigured
+        | Code::StatementTimeout
+        | Code::DbPoolExhausted
+        | Code::DatabaseUnavailable
+        | Code::WriteOutcomeUnknown => 503,
+        Code::Postgres(state) => match state.as_bytes() {
+            b"23505" | b"23P01" | b"55P03" | [b'4', b'0', ..] => 409,
+            _ if has("referenced") => 409,
+            // Bad data, a constraint, a limit, or a trigger's own refusal.
+            [b'2', b'2' | b'3', ..] | [b'5', b'4', ..] | b"P0001" => 400,
+            _ => 500,
+        },
+        _ => 400,
+    };
+    StatusCode::from_u16(status).unwrap_or_default()
+}
+
+impl Call {
+    /// What the caller is told. A fault of the server's is logged instead, as it may name hosts, files or roles.
+    pub fn shown(&self, error: Error) -> String {
+        if !status_of(&error).is_server_error() {
+            return error.message;
+        }
+        // Postgres's own words may quote a row.
+        let cause = if matches!(error.code, Code::Postgres(_)) { "" } else { &error.message };
+        tracing::error!(request_id = %self.id, code = %error.code, cause, "A request failed");
+        match error.code {
+            _ if self.server.settings.is_development => error.message,
+            Code::Overloaded | Code::EmailNotConfigured | Code::StatementTimeout => error.message,
+            Code::WriteOutcomeUnknown => {
+                "The write may or may not have been stored. Read the row before trying again."
+                    .to_owned()
+            }
+            Code::DatabaseUnavailable | Code::DbPoolExhausted => {
+                "The database is not available just now. Try again.".to_owned()
+            }
+            _ => format!("The server could not do this. Its log has the cause, under {}.", self.id),
+        }
+    }
+
+    pub fn refusal(&self, status: StatusCode, error: Error) -> Answer {
+        let mut details = error.details.clone().map(|details| *details);
+        let code = match &error.code {
+            Code::UnknownCollection => Code::NotFound.to_string(),
+            Code::Postgres(state) => {
+                details.get_or_insert_default()["dbCode"] = state.as_str().into();
+                error.code.to_string()
+            }
+            code => code.to_string(),
+        };
+        let mut body =
+            json!({ "message": self.shown(error), "code": code, "requestId": self.id.to_string() });
+        if let Some(details) = details {
+            body["details"] = details;
+        }
+        Answer { status: status.as_u16(), ..json!({ "error": body }).into() }
+    }
+
+    pub fn error_response(&self, error: Error) -> Response {
+        let (status, wait) = (status_of(&error), retry_after(&error));
+        let mut response = self.refusal(status, error).into_response();
+        wait.into_iter().for_each(|seconds| set(&mut response, header::RETRY_AFTER, &seconds));
+        if status == StatusCode::UNAUTHORIZED {
+            set(&mut response, header::WWW_AUTHENTICATE, "Bearer");
+        }
+        response
+    }
+}
+
+pub(super) fn retry_after(error: &Error) -> Option<String> {
+    match error.code {
+        Code::RateLimited => Some(error.details.as_ref()?["retryAfter"].to_string()),
+        Code::DatabaseUnavailable => Some("5".to_owned()),
+        Code::Overloaded | Code::DbPoolExhausted => Some("1".to_owned()),
+        _ => None,
+    }
+}

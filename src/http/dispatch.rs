@@ -1,0 +1,264 @@
+//! What every request goes through: the limits, the credential that its route asks for, and the log.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{HeaderName, HeaderValue, Method, header};
+use axum::response::Response;
+use axum::routing::{MethodFilter, on};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Body as _;
+use sha2::{Digest, Sha256};
+use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
+use uuid::Uuid;
+
+use super::Server;
+use super::answer::{Answer, set};
+use super::call::Call;
+use super::route::{AsActor, Handler, Limit, Route};
+use crate::accounts::sessions::not_a_person;
+use crate::accounts::{Actor, Credential};
+use crate::caller::{Caller, Channel};
+use crate::error::{Code, Error, Result};
+use crate::limits;
+
+const BODY_TIME: Duration = Duration::from_secs(30);
+/// How much longer than a statement a whole request may take.
+const GRACE: Duration = Duration::from_secs(30);
+const WITHOUT_CREDENTIAL: Limit = Limit("nobody", 300);
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// Each request must have its peer's address among its extensions.
+pub(super) fn router(server: &Arc<Server>) -> Router {
+    let handler = |route: Result<&'static Route, Code>| {
+        let server = Arc::clone(server);
+        move |request| dispatch(Arc::clone(&server), route.clone(), request)
+    };
+    let mut router = Router::new();
+    for route in server.routes() {
+        let method = route
+            .method
+            .parse()
+            .ok()
+            .and_then(|method: Method| MethodFilter::try_from(method).ok());
+        router = router.route(
+            route.path,
+            on(method.expect("the table names only real methods"), handler(Ok(route))),
+        );
+    }
+    router = router
+        .fallback(handler(Err(Code::NotFound)))
+        .method_not_allowed_fallback(handler(Err(Code::MethodNotAllowed)));
+    let origins: Vec<HeaderValue> = server
+        .settings
+        .cors_origins
+        .iter()
+        .filter_map(|origin| origin.ascii_serialization().parse().ok())
+        .collect();
+    if !origins.is_empty() {
+        let cors = CorsLayer::new()
+            .allow_origin(origins)
+            .allow_methods(AllowMethods::mirror_request())
+            .allow_headers(AllowHeaders::mirror_request());
+        router = router.layer(cors.expose_headers([
+            header::ETAG,
+            header::RETRY_AFTER,
+            header::WWW_AUTHENTICATE,
+            REQUEST_ID,
+        ]));
+    }
+    router.with_state(())
+}
+
+async fn dispatch(
+    server: Arc<Server>,
+    route: Result<&'static Route, Code>,
+    request: Request,
+) -> Response {
+    let (started, (head, body)) = (Instant::now(), request.into_parts());
+    let given_id =
+        head.headers.get(REQUEST_ID).and_then(|id| Uuid::try_parse_ascii(id.as_bytes()).ok());
+    let peer = head.extensions.get().copied().unwrap_or(IpAddr::from([0; 4]));
+    let mut call = Call {
+        server,
+        route: route.as_ref().ok().copied(),
+        head,
+        body: bytes::Bytes::new(),
+        id: given_id.unwrap_or_else(Uuid::new_v4),
+        peer,
+    };
+    let server = Arc::clone(&call.server);
+    let admitted = match (route, server.in_flight.try_acquire()) {
+        (Err(code), _) => Err(code.because(
+            "Nothing is served at this path with this method. GET /api/docs lists what is.",
+        )),
+        (_, Err(_)) => Err(Code::Overloaded.because("The server is busy. Try again in a moment.")),
+        (Ok(route), Ok(permit)) => admit(&mut call, route, body).await.map(|()| (route, permit)),
+    };
+    let call = Arc::new(call);
+    let mut response = match admitted {
+        Ok((route, _permit)) => respond_in_time(&call, route).await,
+        Err(error) => call.refuse(error),
+    };
+    let headers = response.headers_mut();
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    set(&mut response, REQUEST_ID, call.id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+    server.metrics.record(&call, response.status(), started.elapsed());
+    response
+}
+
+/// Checks the limits, and reads the body.
+async fn admit(call: &mut Call, route: &Route, body: Body) -> Result<()> {
+    if call.server.settings.is_development || matches!(route.handler, Handler::Assistant) {
+        call.refuse_other_sites()?;
+    }
+    if let Some(limit) = route.limit {
+        call.count(limit).await?;
+    }
+    let (max_bytes, channel) = match route.handler {
+        Handler::Assistant => (limits::MESSAGE_BYTES, Some(Channel::RemoteAgent)),
+        Handler::Data(_) => (limits::MESSAGE_BYTES, Some(Channel::App)),
+        _ => (limits::FORM_BYTES, None),
+    };
+    let too_large = || {
+        Code::PayloadTooLarge
+            .because(format!("The body may have at most {} KiB here.", max_bytes >> 10))
+    };
+    if body.size_hint().lower() > max_bytes as u64 {
+        return Err(too_large());
+    }
+    // A stranger must not be able to fill the memory.
+    if let Some(channel) = channel
+        .filter(|_| body.size_hint().upper().is_none_or(|bytes| bytes > limits::FORM_BYTES as u64))
+    {
+        match call.bearer() {
+            Some(token) => drop(call.accounts().recognise(token, channel).await?),
+            None if channel == Channel::App && !call.server.settings.requires_credential => {}
+            None => return Err(no_credential()),
+        }
+    }
+    let read = tokio::time::timeout(BODY_TIME, Limited::new(body, max_bytes).collect()).await;
+    call.body = match read
+        .map_err(|_| Code::RequestTimeout.because("The body took too long to arrive."))?
+    {
+        Ok(body) => body.to_bytes(),
+        Err(cause) if cause.is::<LengthLimitError>() => return Err(too_large()),
+        Err(_) => return Err(Code::BadRequest.because("The body ended early.")),
+    };
+    if call.body.starts_with("\u{FEFF}".as_bytes()) {
+        call.body = call.body.slice("\u{FEFF}".len()..);
+    }
+    Ok(())
+}
+
+async fn respond_in_time(call: &Arc<Call>, route: &'static Route) -> Response {
+    let patience = call.accounts().engine.pool_options().statement_timeout + GRACE;
+    let responding = async {
+        if call.idempotency_key().is_none() {
+            return Some(respond(call, route).await);
+        }
+        // It must end even if the client leaves, or its key would stay taken.
+        let call = Arc::clone(call);
+        tokio::spawn(async move { respond(&call, route).await }).await.ok()
+    };
+    tokio::time::timeout(patience, responding).await.ok().flatten().unwrap_or_else(|| {
+        call.refuse(Code::StatementTimeout.because(
+            "The request took too long, and was given up. If it writes, check whether it did.",
+        ))
+    })
+}
+
+async fn respond(call: &Call, route: &Route) -> Response {
+    let answer = match route.handler {
+        Handler::Page(handle) => return handle(call).await,
+        Handler::OAuth(handle) => return super::oauth::respond(call, handle).await,
+        Handler::Assistant => {
+            return super::mcp::respond(call).await.unwrap_or_else(|error| call.refuse(error));
+        }
+        Handler::Open(handle) => handle(call).await,
+        Handler::Known(handle) => as_holder(call, handle, |_| Ok(())).await,
+        Handler::Person(handle) => {
+            as_holder(call, handle, |actor| {
+                if matches!(actor.credential, Credential::Session { .. }) {
+                    Ok(())
+                } else {
+                    Err(not_a_person())
+                }
+            })
+            .await
+        }
+        Handler::Scoped(scope, handle) => {
+            as_holder(call, handle, |actor| actor.require(scope)).await
+        }
+        Handler::Data(handle) => on_data(call, handle).await,
+    };
+    answer.map_or_else(|error| call.refuse(error), Answer::into_response)
+}
+
+async fn as_holder(
+    call: &Call,
+    handle: AsActor,
+    check: impl Fn(&Actor) -> Result<()>,
+) -> Result<Answer> {
+    let actor =
+        call.accounts().verify(call.bearer().ok_or_else(no_credential)?, Channel::App).await?;
+    check(&actor)?;
+    handle(call, &actor).await
+}
+
+async fn on_data(call: &Call, handle: AsActor) -> Result<Answer> {
+    let engine = &call.server.branches.engine_in_use()?;
+    let Some(token) = call.bearer() else {
+        let nobody = call.nobody().ok_or_else(no_credential)?;
+        call.count(WITHOUT_CREDENTIAL).await?;
+        return handle(call, &nobody.on(engine).await?).await;
+    };
+    let acting = |actor: Actor| async move {
+        let actor = actor.on(engine).await?;
+        let Some(key) = call.idempotency_key() else { return handle(call, &actor).await };
+        let request = Sha256::new()
+            .chain_update(format!("{} {}\n", call.head.method, call.head.uri))
+            .chain_update(&call.body);
+        Box::pin(actor.once(key, &hex::encode(request.finalize()), handle(call, &actor))).await
+    };
+    call.accounts().acting(token, Channel::App, acting).await?
+}
+
+impl Call {
+    /// Whom a request with no credential is made as, if one is let in.
+    pub fn nobody(&self) -> Option<Actor> {
+        let mut caller =
+            Some(Caller::user("")).filter(|_| !self.server.settings.requires_credential)?;
+        caller.channel = Channel::App;
+        Some(self.accounts().actor(caller, Credential::Nobody))
+    }
+
+    pub async fn count(&self, Limit(kind, limit): Limit) -> Result<()> {
+        self.accounts()
+            .limit(kind, &self.network(), limit * self.server.settings.address_allowance)
+            .await
+    }
+
+    fn idempotency_key(&self) -> Option<&str> {
+        self.header("idempotency-key").filter(|_| !self.head.method.is_safe())
+    }
+
+    /// An error, in the form that the route's callers read.
+    fn refuse(&self, error: Error) -> Response {
+        match self.route.map(|route| &route.handler) {
+            Some(Handler::Assistant) => super::mcp::refusal(self, error),
+            Some(Handler::OAuth(_)) => super::oauth::refusal(self, error.into()),
+            Some(Handler::Page(_)) => super::pages::trouble(self, error.into()),
+            _ => self.error_response(error),
+        }
+    }
+}
+
+pub(super) fn no_credential() -> Error {
+    Code::Unauthorized.because("This needs a credential. Send it as `Authorization: Bearer TOKEN`.")
+}

@@ -1,0 +1,171 @@
+//! The consent page: a person signs in, gives a second factor if they have one, and allows an app.
+//! It leaves no session behind.
+
+use askama::Template;
+use axum::http::{StatusCode, header};
+use axum::response::Response;
+use serde::Deserialize;
+use url::Url;
+
+use super::{page, trouble};
+use crate::accounts::{Account, Purpose};
+use crate::caller::Channel;
+use crate::db::Held;
+use crate::error::{Code, Error, Result};
+use crate::fetch::is_loopback;
+use crate::http::answer::{json_response, set, status_of};
+use crate::http::call::Call;
+use crate::oauth::{Authorization, Denial, Refusal};
+use crate::scope::{self, DATA_DELETE, DATA_WRITE};
+
+#[derive(Template)]
+#[template(path = "pages/consent.html")]
+struct Consent<'a> {
+    app: &'a str,
+    request: &'a Authorization,
+    form: &'a Decision,
+    error: Option<String>,
+    sends_mail: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Decision {
+    request_token: String,
+    decision: String,
+    /// From a program that has signed the person in itself.
+    session_token: String,
+    email: String,
+    password: String,
+    mfa_token: String,
+    code: String,
+}
+
+enum Progress {
+    Proved(Held, Box<Account>),
+    /// With the token that stands for the password.
+    NeedsCode(String),
+}
+
+impl Consent<'_> {
+    fn wishes(&self) -> Vec<String> {
+        let wish = |(action, target): (&str, Option<&str>)| {
+            let verb = match action {
+                DATA_WRITE => "Add and change",
+                DATA_DELETE => "Delete",
+                _ => "Read",
+            };
+            target.map_or_else(
+                || format!("{verb} any data that you can"),
+                |name| format!("{verb} “{name}”, as far as you can"),
+            )
+        };
+        self.request.scopes.iter().filter_map(scope::parts).map(wish).collect()
+    }
+
+    /// Who gets the access, as far as the redirect shows.
+    fn destination(&self) -> String {
+        match Url::parse(&self.request.redirect_uri) {
+            Ok(url) if is_loopback(&url) => {
+                format!("a program on this device ({})", url.authority())
+            }
+            Ok(url) if url.scheme() == "https" => url.authority().to_owned(),
+            Ok(url) => format!("the app on this device that opens “{}:” links", url.scheme()),
+            Err(_) => String::new(),
+        }
+    }
+
+    /// The site that vouches for a client which is known by a URL.
+    fn publisher(&self) -> Option<String> {
+        Some(Url::parse(&self.request.client_id).ok()?.authority().to_owned())
+    }
+}
+
+pub(in crate::http) async fn ask(call: &Call) -> Response {
+    let asking = async {
+        let oauth = call.oauth()?;
+        match oauth.check_request(call.query()?).await {
+            Ok(request) => Ok(show(
+                call,
+                &request,
+                &Decision { request_token: oauth.seal(&request)?, ..Decision::default() },
+                None,
+            )),
+            Err(Denial::Redirected(url)) => Ok(redirect(StatusCode::FOUND, &url)),
+            Err(Denial::Shown(refusal)) => Err(refusal),
+        }
+    };
+    asking.await.unwrap_or_else(|refusal| trouble(call, refusal))
+}
+
+pub(in crate::http) async fn decide(call: &Call) -> Response {
+    let deciding = async {
+        let (oauth, mut form) = (call.oauth()?, call.form::<Decision>()?);
+        let request = oauth.unseal(&form.request_token).await?;
+        // After a password, the status must be one at which no browser would send the form on.
+        let status =
+            if form.password.is_empty() { StatusCode::FOUND } else { StatusCode::SEE_OTHER };
+        if form.decision != "allow" {
+            return Ok(redirect(status, &oauth.deny(&request)));
+        }
+        Ok::<_, Refusal>(match identify(call, &mut form).await {
+            Ok(Progress::Proved(held, account)) => {
+                redirect(status, &oauth.allow(&request, held, &account).await?)
+            }
+            Ok(Progress::NeedsCode(mfa_token)) => {
+                show(call, &request, &Decision { mfa_token, ..form }, None)
+            }
+            Err(error) if !form.session_token.is_empty() && status_of(&error).is_client_error() => {
+                redirect(status, &oauth.deny(&request))
+            }
+            Err(error) => show(call, &request, &form, Some(error)),
+        })
+    };
+    deciding.await.unwrap_or_else(|refusal| trouble(call, refusal))
+}
+
+async fn identify(call: &Call, form: &mut Decision) -> Result<Progress> {
+    let accounts = call.accounts();
+    let (held, account) = if !form.session_token.is_empty() {
+        accounts.verify(&form.session_token, Channel::App).await?.hold_assured().await?
+    } else if form.mfa_token.is_empty() {
+        let account = accounts.check_password(&form.email, &form.password).await?;
+        if let Some(demand) = accounts.second_factor_demand(&account).await? {
+            return Ok(Progress::NeedsCode(demand.mfa_token));
+        }
+        let (_, held, account) = accounts.hold(&account.uid, &account.epoch).await?;
+        (held, account)
+    } else {
+        let Some((pending, _)) =
+            accounts.settings.signer.verify(Purpose::SecondFactor, &form.mfa_token)
+        else {
+            form.mfa_token.clear();
+            return Err(Code::TokenExpired.because("That took too long. Sign in again."));
+        };
+        accounts.check_code(&pending, None, &form.code).await?
+    };
+    Ok(Progress::Proved(held, Box::new(account)))
+}
+
+fn show(call: &Call, request: &Authorization, form: &Decision, error: Option<Error>) -> Response {
+    let status =
+        error.as_ref().map_or(StatusCode::OK, |error| status_of(error).max(StatusCode::FORBIDDEN));
+    let sends_mail =
+        call.accounts().settings.mailer.as_ref().is_ok_and(|mailer| mailer.site().is_ok());
+    page(
+        status,
+        &Consent {
+            app: call.app_name(),
+            request,
+            form,
+            error: error.map(|error| call.shown(error)),
+            sends_mail,
+        },
+    )
+}
+
+fn redirect(status: StatusCode, url: &str) -> Response {
+    let mut response = json_response(status, "");
+    set(&mut response, header::LOCATION, url);
+    response
+}
