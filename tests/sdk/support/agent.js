@@ -1,4 +1,4 @@
-// An official SDK client, connected to its own rebase-mcp process.
+// An official SDK client, connected to its own rebase-mcp process or over a given transport.
 
 import assert from "node:assert/strict";
 import { Client } from "@modelcontextprotocol/client";
@@ -8,20 +8,26 @@ const CLIENT_INFO = { name: "rebase-mcp-sdk-tests", version: "1.0.0" };
 
 export const CURRENT_PROTOCOL = "2026-07-28";
 
-export async function connectCurrentSdk(server) {
+export const connectCurrentSdk = (server) => currentSdkOver(new StdioClientTransport(server));
+
+// The older SDK is loaded on demand, since most test files would pay for it and never use it.
+export async function connectOlderSdk(server) {
+  const { StdioClientTransport } = await import("@modelcontextprotocol/sdk/client/stdio.js");
+  return olderSdkOver(new StdioClientTransport(server));
+}
+
+export async function currentSdkOver(transport) {
   const client = new Client(CLIENT_INFO, {
     versionNegotiation: { mode: { pin: CURRENT_PROTOCOL } },
   });
-  await client.connect(new StdioClientTransport(server));
+  await client.connect(transport);
   return new Agent(client, (call, options) => client.callTool(call, options));
 }
 
-export async function connectOlderSdk(server) {
-  // Loaded on demand, since most test files would pay for it and never use it.
+export async function olderSdkOver(transport) {
   const { Client } = await import("@modelcontextprotocol/sdk/client/index.js");
-  const { StdioClientTransport } = await import("@modelcontextprotocol/sdk/client/stdio.js");
   const client = new Client(CLIENT_INFO);
-  await client.connect(new StdioClientTransport(server));
+  await client.connect(transport);
   return new Agent(client, (call, options) => client.callTool(call, undefined, options));
 }
 
