@@ -29,7 +29,7 @@ lint:
 snapshots:
     INSTA_UPDATE=always cargo test --test suite
 
-# Time query translation, the commands on collection files, and the harness.
+# Time query translation, the commands on collection files, the harness and the HTTP server.
 bench:
     cargo bench
 

@@ -1,26 +1,33 @@
 //! Reading JSON that callers wrote.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
+use std::marker::PhantomData;
 
-use serde::de::{Deserialize, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use crate::error::{Code, Result, quoted};
+use crate::limits;
 
 /// The object or array that a string spells, as some clients send them.
 pub(crate) fn decode_stringified(value: &Value) -> Result<Option<Value>> {
     let Some(text) = value.as_str().filter(|text| text.trim_start().starts_with(['{', '['])) else {
         return Ok(None);
     };
-    refuse_repeated_keys(text.as_bytes())?;
+    check(text.as_bytes())?;
     Ok(serde_json::from_str(text).ok())
 }
 
-/// A parser keeps only the last of two equal keys, which in a filter would drop a condition.
-/// Text that is not JSON at all passes.
-pub(crate) fn refuse_repeated_keys(json: &[u8]) -> Result<()> {
-    match serde_json::from_slice::<UniqueKeys>(json) {
+/// Refuses too many values, and a repeated key: a parser keeps only the last, which in a filter
+/// would drop a condition. Text that is not JSON at all passes.
+pub(crate) fn check(json: &[u8]) -> Result<()> {
+    let count = Cell::new(0);
+    match Census(&count).deserialize(&mut serde_json::Deserializer::from_slice(json)) {
+        Err(error) if count.get() > limits::JSON_VALUES => {
+            Err(Code::PayloadTooLarge.because(format!("{error}. Split the request.")))
+        }
         Err(error) if error.is_data() => Err(Code::BadRequest.because(format!(
             "{error}. For two conditions on a field, write [[op, value], [op, value]]."
         ))),
@@ -30,19 +37,33 @@ pub(crate) fn refuse_repeated_keys(json: &[u8]) -> Result<()> {
 
 /// A file's JSON, in which a key that is given twice is an error.
 pub(crate) fn parse_strictly(text: &str) -> serde_json::Result<Value> {
-    serde_json::from_str::<UniqueKeys>(text)?;
+    Census(&Cell::new(0)).deserialize(&mut serde_json::Deserializer::from_str(text))?;
     serde_json::from_str(text)
 }
 
-struct UniqueKeys;
+/// Walks through JSON and keeps none of it.
+#[derive(Clone, Copy)]
+struct Census<'a>(&'a Cell<usize>);
+
+impl Census<'_> {
+    fn count<E: Error>(self) -> Result<(), E> {
+        self.0.set(self.0.get() + 1);
+        if self.0.get() > limits::JSON_VALUES {
+            return Err(E::custom(format!("The JSON has over {} values", limits::JSON_VALUES)));
+        }
+        Ok(())
+    }
+}
 
 #[derive(serde::Deserialize)]
 #[serde(transparent)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de> Deserialize<'de> for UniqueKeys {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self)
+impl<'de> DeserializeSeed<'de> for Census<'_> {
+    type Value = Self;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
@@ -52,7 +73,7 @@ macro_rules! accept {
     };
 }
 
-impl<'de> Visitor<'de> for UniqueKeys {
+impl<'de> Visitor<'de> for Census<'_> {
     type Value = Self;
 
     accept!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
@@ -66,13 +87,19 @@ impl<'de> Visitor<'de> for UniqueKeys {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        while items.next_element::<Self>()?.is_some() {}
+        while items.next_element_seed(self)?.is_some() {
+            self.count()?;
+        }
         Ok(self)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
         let mut keys = Vec::new();
-        while let Some((Key(key), Self)) = members.next_entry()? {
+        while let Some((Key(key), _)) = members.next_entry_seed(PhantomData, self)? {
+            // A number can arrive as an object of one member, and must not count twice.
+            if !keys.is_empty() {
+                self.count()?;
+            }
             keys.push(key);
         }
         keys.sort_unstable();

@@ -36,6 +36,7 @@ mod schema;
 mod scope;
 mod scratch;
 mod setup;
+mod task;
 mod text_file;
 mod text_table;
 mod tools;

@@ -68,3 +68,7 @@ pub const FORM_BYTES: usize = 64 << 10;
 pub const HEADER_TIME: Duration = Duration::from_secs(75);
 /// Scopes of one key or grant, and roles of one account.
 pub const GRANTS: usize = 100;
+/// Requests with a body over [`FORM_BYTES`] that are worked on at once; others wait.
+pub const LARGE_BODIES: usize = 8;
+/// Items and members in the JSON of one request, at all depths together.
+pub const JSON_VALUES: usize = 1_000_000;

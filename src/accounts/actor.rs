@@ -5,7 +5,7 @@
 //! looked up, and the request, of which nothing has run, is made again.
 
 use std::num::NonZeroUsize;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use jsonwebtoken::get_current_timestamp;
 use lru::LruCache;
@@ -27,6 +27,8 @@ pub(crate) struct Actor {
     pub accounts: Accounts,
     pub session: Session,
     pub credential: Credential,
+    /// The tags of which an account that is written must have one. Other rows are compared in the session.
+    pub if_match: Option<Arc<str>>,
 }
 
 #[derive(Clone, PartialEq, Eq, strum::IntoStaticStr)]
@@ -120,7 +122,12 @@ impl Actor {
 impl Accounts {
     /// Somebody who needs no token.
     pub fn actor(&self, caller: Caller, credential: Credential) -> Actor {
-        Actor { accounts: self.clone(), session: self.engine.session(caller), credential }
+        Actor {
+            accounts: self.clone(),
+            session: self.engine.session(caller),
+            credential,
+            if_match: None,
+        }
     }
 
     /// Looks a token up.
@@ -182,6 +189,7 @@ impl Accounts {
             accounts: self.clone(),
             session: session.anew(),
             credential: credential.clone(),
+            if_match: None,
         })
     }
 

@@ -1,5 +1,6 @@
 //! Writes to one row. Those to the collection of accounts are user administration: the caller's
 //! policies judge them as any other, and the rules of rank and of the last admin apply as well.
+//! Such a write takes two transactions, so it is detached from a client that may leave between them.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use super::directory::Directory;
 use super::recovery::Occasion;
 use super::sign_up::{checked_email, email_taken, is_reserved};
 use super::users::{UserChanges, hash_if_given};
-use super::{Account, Actor, invalid};
+use super::{Account, Actor, Credential, invalid};
 use crate::catalog::find_field;
 use crate::db::Held;
 use crate::engine::Written;
@@ -17,20 +18,28 @@ use crate::error::{Code, Result};
 use crate::plan::write::Removal;
 use crate::request::{Query, Trash};
 use crate::scope::{DATA_DELETE, DATA_WRITE};
+use crate::task::detached;
 
 type Data = Map<String, Value>;
 
 impl Actor {
     pub async fn create(&self, collection: &str, data: &Data) -> Result<Written> {
         if self.writes_accounts(DATA_WRITE, collection).await? {
-            return Box::pin(self.create_account(collection, data.clone())).await;
+            let (this, collection, data) = (self.clone(), collection.to_owned(), data.clone());
+            return detached(Box::pin(async move { this.create_account(&collection, data).await }))
+                .await;
         }
         self.session.create(collection, data).await
     }
 
     pub async fn update(&self, collection: &str, id: &Value, data: &Data) -> Result<Written> {
         if self.writes_accounts(DATA_WRITE, collection).await? {
-            return Box::pin(self.update_account(collection, id, data.clone())).await;
+            let (this, collection, id, data) =
+                (self.clone(), collection.to_owned(), id.clone(), data.clone());
+            return detached(Box::pin(
+                async move { this.update_account(&collection, &id, data).await },
+            ))
+            .await;
         }
         self.session.update(collection, id, data).await
     }
@@ -38,7 +47,11 @@ impl Actor {
     /// Returns whether the row went to the trash.
     pub async fn remove(&self, collection: &str, id: &Value, removal: Removal) -> Result<bool> {
         if self.writes_accounts(DATA_DELETE, collection).await? {
-            return Box::pin(self.remove_account(collection, id, removal)).await;
+            let (this, collection, id) = (self.clone(), collection.to_owned(), id.clone());
+            return detached(Box::pin(async move {
+                this.remove_account(&collection, &id, removal).await
+            }))
+            .await;
         }
         self.session.remove(collection, id, removal).await
     }
@@ -51,11 +64,8 @@ impl Actor {
 
     async fn create_account(&self, collection: &str, mut data: Data) -> Result<Written> {
         self.require_admin().await?;
-        let (directory, changes) = (
-            self.accounts.directory().await?,
-            self.read_changes(collection, &mut data, None).await?,
-        );
-        let hash = hash_if_given(changes.password.as_deref()).await?;
+        let (directory, hash) = (self.accounts.directory().await?, take_password(&mut data).await?);
+        let changes = self.read_changes(collection, &mut data, None).await?;
         self.rank(&directory.rights).may_grant(&changes.roles.unwrap_or_default())?;
         let written = self.session.create(collection, &data).await.map_err(email_taken)?;
 
@@ -94,9 +104,13 @@ impl Actor {
         id: &Value,
         mut data: Data,
     ) -> Result<Written> {
+        self.find_as_admin(collection, id).await?;
+        let hash = take_password(&mut data).await?;
         let (directory, held, account, row) = self.hold_row(collection, id).await?;
         let changes = self.read_changes(collection, &mut data, Some(&account)).await?;
-        let hash = hash_if_given(changes.password.as_deref()).await?;
+        if self.credential == Credential::Delegated && (hash.is_some() || changes.email.is_some()) {
+            return Err(Code::WriteDenied.because("An assistant cannot change a password or an address, as that would hand it the account. Nothing changed."));
+        }
         self.may_change(&directory, &held.owner(), &account, &changes).await?;
         if data.is_empty() && hash.is_some() {
             // The update policies must still be asked.
@@ -109,11 +123,23 @@ impl Actor {
             );
         }
         let written = self.session.update(collection, id, &data).await.map_err(email_taken)?;
-        directory.follow_change(&held.owner(), account, hash.as_deref()).await?;
-        held.commit().await.map(|()| written)
+        let finishing = async {
+            directory.follow_change(&held.owner(), account, hash.as_deref()).await?;
+            held.commit().await
+        };
+        if let Err(error) = finishing.await {
+            return Ok(Written::Unshown(format!(
+                "Its password was not set, and it was not signed out: {} Send this again.",
+                error.message
+            )));
+        }
+        // Signing it out has changed its time of update.
+        let row = self.session.get(collection, id, &Query::default()).await;
+        Ok(row.map_or(written, Written::Row))
     }
 
     async fn remove_account(&self, collection: &str, id: &Value, removal: Removal) -> Result<bool> {
+        self.find_as_admin(collection, id).await?;
         let (directory, held, account, _) = self.hold_row(collection, id).await?;
         self.may_delete(&directory, &held.owner(), &account).await?;
         let is_kept = self.session.remove(collection, id, removal).await?;
@@ -125,21 +151,28 @@ impl Actor {
         held.commit().await.map(|()| is_kept)
     }
 
+    /// The row, as the caller sees it.
+    async fn find_as_admin(&self, collection: &str, id: &Value) -> Result<Written> {
+        let row = self
+            .session
+            .get(collection, id, &Query { trash: Trash::Included, ..Query::default() })
+            .await?;
+        self.require_admin().await.map(|()| Written::Row(row))
+    }
+
     /// The account is not locked, as the caller's own transaction is about to change it.
     async fn hold_row(
         &self,
         collection: &str,
         id: &Value,
     ) -> Result<(Arc<Directory>, Held, Account, Value)> {
-        let row = Written::Row(
-            self.session
-                .get(collection, id, &Query { trash: Trash::Included, ..Query::default() })
-                .await?,
-        );
-        self.require_admin().await?;
-        let uid = text(&self.session.id_of(collection, &row).await?);
         let (directory, held) =
             (self.accounts.directory().await?, self.accounts.administer().await?);
+        let row = self.find_as_admin(collection, id).await?;
+        if let Some(tags) = &self.if_match {
+            self.session.require_tag(collection, id, tags).await?;
+        }
+        let uid = text(&self.session.id_of(collection, &row).await?);
         let reading = format!(
             "SELECT {} FROM {} u WHERE u.{} = $1",
             directory.account(),
@@ -166,7 +199,7 @@ impl Actor {
         }
     }
 
-    /// Takes the password out of `data`, and finds what else in it the rules are about.
+    /// What in `data` the rules are about.
     async fn read_changes(
         &self,
         collection: &str,
@@ -176,8 +209,6 @@ impl Actor {
         let catalog = self.session.current_catalog().await?;
         let collection = catalog.collection_for(DATA_WRITE, collection)?;
         let mut changes = UserChanges::default();
-        let password = data.shift_remove("password").map(serde_json::from_value).transpose();
-        changes.password = password.map_err(|_| invalid("`password` takes text."))?.flatten();
         for (name, value) in data {
             // A write would be refused for a name that is no field's, or would take it as the same field.
             let by_link = || {
@@ -193,7 +224,7 @@ impl Actor {
             let Some(field) = find_field(usable, name).or_else(by_link) else { continue };
             match field.column.as_str() {
                 "email" if before.is_none_or(|account| *value != account.email) => {
-                    *value = checked_email(&text(value))?.into()
+                    *value = changes.email.insert(checked_email(&text(value))?).as_str().into();
                 }
                 "roles" => {
                     let roles = serde_json::from_value::<Option<_>>(value.clone());
@@ -218,6 +249,13 @@ impl Actor {
         }
         Ok(changes)
     }
+}
+
+/// Takes it out of `data`, and returns its hash.
+async fn take_password(data: &mut Data) -> Result<Option<String>> {
+    let password =
+        serde_json::from_value::<Option<String>>(data.shift_remove("password").unwrap_or_default());
+    hash_if_given(password.map_err(|_| invalid("`password` takes text."))?.as_deref()).await
 }
 
 fn text(value: &Value) -> String {

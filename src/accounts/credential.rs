@@ -88,7 +88,10 @@ impl Accounts {
         if directory.fits(caller.uid()) {
             // A new account is stamped too, and that ends no token.
             let is_stopped = "u.disabled_at IS NOT NULL OR u.tokens_valid_after > greatest(to_timestamp($2), u.created_at + interval '1 second')";
-            let sql = format!("SELECT coalesce(({}), false)", directory.select_one(is_stopped));
+            let Directory { table, key, is_present, .. } = &*directory;
+            let sql = format!(
+                "SELECT EXISTS (SELECT FROM {table} u WHERE u.{key} = $1 AND (NOT ({is_present}) OR {is_stopped}))"
+            );
             let proviso = Proviso {
                 sql,
                 parameters: vec![caller.uid().to_owned(), issued_at.to_string()],

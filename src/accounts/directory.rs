@@ -10,7 +10,7 @@ use crate::db::{Held, Owner};
 use crate::error::{Code, Error, Result};
 use crate::introspect::roles::{Meta, SCHEMA_FORMAT};
 use crate::loader::Definitions;
-use crate::model::{ACCOUNT_COLUMNS, Collection, Rights, identifier};
+use crate::model::{ACCOUNT_COLUMNS, Collection, Property, Rights, identifier};
 use crate::setup::{self, SetupOptions};
 use crate::value::{Scalar, array_literal};
 
@@ -52,6 +52,11 @@ pub(crate) struct Account {
 impl Directory {
     pub fn exists(&self) -> bool {
         self.key_type.is_some()
+    }
+
+    /// What the collection of accounts, if there is one, says of a column.
+    pub fn property(&self, column: &str) -> Option<&Property> {
+        Some(&self.definitions.as_ref()?.model.as_ref()?.accounts()?.on_column(column)?.property)
     }
 
     /// Whether the key can hold `uid`, spelled just so.
@@ -123,15 +128,6 @@ impl Directory {
 }
 
 impl Account {
-    /// As its owner sees it.
-    pub fn to_profile(&self, provider: &str) -> Value {
-        json!({
-            "uid": self.uid, "email": self.email, "displayName": self.display_name, "photoURL": self.photo_url,
-            "providerId": provider, "isAnonymous": self.is_guest, "emailVerified": self.email_verified,
-            "roles": self.roles, "metadata": self.metadata,
-        })
-    }
-
     /// As an admin sees it.
     pub fn to_record(&self) -> Value {
         json!({

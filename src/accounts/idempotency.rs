@@ -25,8 +25,11 @@ impl Actor {
         self.confirm().await?;
         // The stored answer may hold what a caller with other rights could not read.
         let caller = self.caller();
-        let fingerprint =
-            secret::hash(&json!([request, caller.roles(), caller.scopes.as_deref()]).to_string());
+        // Both the request and the answer can hold a password, so a copy of the table must tell neither.
+        let keys = &self.accounts.settings.sealing_keys;
+        let fingerprint = secret::hash(
+            &json!([keys.first(), request, caller.roles(), caller.scopes.as_deref()]).to_string(),
+        );
         let (accounts, own) = (&self.accounts, [self.uid(), key]);
         let claiming = "INSERT INTO rebase.mcp_idempotency_keys AS old (uid, key, fingerprint) VALUES ($1, $2, $3) \
             ON CONFLICT (uid, key) DO UPDATE SET fingerprint = $3, reply = NULL, created_at = now() \
@@ -37,7 +40,7 @@ impl Actor {
                 Some((first, _)) if first != fingerprint => {
                     Err(Code::IdempotencyKeyReused.because("This idempotency key was used for another request, or with other rights. Use a new one."))
                 }
-                found => found.and_then(|(_, reply)| serde_json::from_str(&reply?).ok()).ok_or_else(|| {
+                found => found.and_then(|(_, reply)| serde_json::from_str(&secret::unseal(keys, &reply?)?).ok()).ok_or_else(|| {
                     Code::IdempotencyKeyInProgress.because("The first request with this key has not ended, or its outcome is unknown. Try again, or read the rows.")
                 }),
             };
@@ -48,7 +51,8 @@ impl Actor {
             Ok(reply) => {
                 let storing =
                     "UPDATE rebase.mcp_idempotency_keys SET reply = $3 WHERE uid = $1 AND key = $2";
-                accounts.run(storing, &[self.uid(), key, &json!(reply).to_string()]).await
+                let sealed = secret::seal(keys, &json!(reply).to_string()).unwrap_or_default();
+                accounts.run(storing, &[self.uid(), key, &sealed]).await
             }
             Err(error) if error.code == Code::WriteOutcomeUnknown => Ok(()),
             Err(_) => {

@@ -170,7 +170,7 @@ impl Accounts {
 
     /// Whether the code is right, and later than the last one that was used.
     async fn spend_step(&self, owner: &Owner<'_>, factor: &Factor, code: &str) -> Result<bool> {
-        let text = secret::unseal(&self.settings.factor_keys, &factor.sealed);
+        let text = secret::unseal(&self.settings.sealing_keys, &factor.sealed);
         let totp = text.and_then(|text| Builder::new().with_secret(Secret::try_from_base32(text).ok()?).build().ok()).ok_or_else(|| {
             Code::InternalError.because("A second factor cannot be decrypted. Put its key in MFA_ENCRYPTION_KEY_PREVIOUS.")
         })?;
@@ -217,11 +217,7 @@ impl Actor {
             .build_noncompliant();
         let (text, uri) =
             (totp.secret().to_base32(), totp.to_url().map_err(|cause| invalid(cause.to_string()))?);
-        let sealed = settings
-            .factor_keys
-            .first()
-            .and_then(|key| secret::seal(key, &text))
-            .ok_or_else(revoked)?;
+        let sealed = secret::seal(&settings.sealing_keys, &text).ok_or_else(revoked)?;
 
         let owner = held.owner();
         owner

@@ -14,6 +14,7 @@ mod limiter;
 mod mail;
 pub(crate) mod mfa;
 mod password;
+pub(crate) mod profile;
 mod rank;
 mod recovery;
 pub(crate) mod secret;

@@ -9,7 +9,7 @@ use crate::db::Owner;
 use crate::error::{Code, Result};
 use crate::limits;
 use crate::model::Rights;
-use crate::scope::Scopes;
+use crate::scope::{self, Scopes};
 
 pub(super) struct Rank<'a> {
     rights: &'a Rights,
@@ -22,8 +22,12 @@ impl Actor {
         let caller = self.caller();
         match (&self.credential, &caller.scopes) {
             // Or an assistant that may write rows could make itself an admin's account.
-            (Credential::Delegated, _) => {
-                Rank { rights, scopes: rights.of_roles(&[]), is_admin: false }
+            (Credential::Delegated, scopes) => {
+                let of_everybody = rights.of_roles(&[]);
+                let beside_data = of_everybody.iter().filter(|scope| !scope::DATA.contains(scope));
+                let scopes =
+                    beside_data.chain(scopes.iter().flat_map(|scopes| scopes.iter())).collect();
+                Rank { rights, scopes, is_admin: false }
             }
             (_, Some(scopes)) => {
                 Rank { rights, scopes: Scopes::clone(scopes), is_admin: caller.is_admin() }

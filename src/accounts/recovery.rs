@@ -6,11 +6,14 @@ use super::directory::{Directory, VALID_FROM, revoked};
 use super::sessions::{Device, wrong_password};
 use super::{Account, Accounts, Actor, password, secret};
 use crate::db::Owner;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 
 /// For one account, in a window.
 const MAILS: u64 = 5;
 const GUESSES: u64 = 10;
+
+const LIVE_LINK: &str = "SELECT to_json(uid::text) FROM rebase.password_reset_tokens \
+    WHERE token_hash = $1 AND used_at IS NULL AND expires_at > now()";
 
 #[derive(Clone, Copy)]
 pub(super) enum Occasion {
@@ -72,16 +75,14 @@ impl Accounts {
         Ok(())
     }
 
+    /// The uid that a link is for, if it still works.
+    pub async fn check_reset_link(&self, token: &str) -> Result<String> {
+        self.one(LIVE_LINK, &[&secret::hash(token)]).await?.ok_or_else(dead_link)
+    }
+
     pub async fn reset_password(&self, token: &str, new: &str) -> Result<()> {
-        let invalid = || {
-            Code::InvalidToken
-                .because("This link was used already, or has expired. Ask for a new one.")
-        };
-        let (directory, token) = (self.directory().await?, secret::hash(token));
-        let is_good = "token_hash = $1 AND used_at IS NULL AND expires_at > now()";
-        let finding =
-            format!("SELECT to_json(uid::text) FROM rebase.password_reset_tokens WHERE {is_good}");
-        let uid: String = self.one(&finding, &[&token]).await?.ok_or_else(invalid)?;
+        let (directory, uid, token) =
+            (self.directory().await?, self.check_reset_link(token).await?, secret::hash(token));
         let hash = password::hash(new).await?;
 
         let held = self.store.begin().await?;
@@ -90,12 +91,12 @@ impl Accounts {
             .lock(&owner, &uid)
             .await?
             .filter(|account| !account.is_disabled)
-            .ok_or_else(invalid)?;
+            .ok_or_else(dead_link)?;
         let valid_from = directory.select_one(VALID_FROM).replace("$1", "$2");
         let spent: Vec<String> = owner
-            .rows(&format!("{finding} AND created_at >= ({valid_from})"), &[&token, &uid])
+            .rows(&format!("{LIVE_LINK} AND created_at >= ({valid_from})"), &[&token, &uid])
             .await?;
-        spent.first().ok_or_else(invalid)?;
+        spent.first().ok_or_else(dead_link)?;
         owner.run(&directory.update("email_verified = true"), &[&uid]).await?;
         directory.set_password(&owner, &uid, &hash).await?;
         held.commit().await
@@ -129,4 +130,8 @@ impl Accounts {
         );
         mailer.send(&account.email, &subject, text).await
     }
+}
+
+fn dead_link() -> Error {
+    Code::InvalidToken.because("This link was used already, or has expired. Ask for a new one.")
 }

@@ -28,8 +28,8 @@ pub fn are_equal(one: &str, other: &str) -> bool {
 }
 
 /// `v1.<key id>:<iv>:<tag>:<ciphertext>`, as Rebase stores it.
-pub(super) fn seal(key: &str, text: &str) -> Option<String> {
-    let iv = random::<12>();
+pub(super) fn seal(keys: &[String], text: &str) -> Option<String> {
+    let (key, iv) = (keys.first()?, random::<12>());
     let sealed = Aes256Gcm::new(&Sha256::digest(key)).encrypt(&iv.into(), text.as_bytes()).ok()?;
     let (ciphertext, tag) = sealed.split_at(sealed.len() - TAG_BYTES);
     Some(format!(

@@ -13,6 +13,8 @@ use crate::error::{Code, Error, Result};
 
 /// Two tabs may refresh at once.
 const REUSE_GRACE: &str = "10 seconds";
+/// For one account, in a window.
+const REFRESHES: u64 = 300;
 
 /// Where a request comes from.
 pub(crate) struct Device {
@@ -92,6 +94,7 @@ impl Accounts {
         let finding = "SELECT to_json(uid::text) FROM rebase.refresh_tokens WHERE token_hash = $1";
         let uid: String = self.one(finding, &[&hash]).await?.ok_or_else(unknown)?;
 
+        self.limit("refresh", &uid, REFRESHES).await?;
         let held = self.store.begin().await?;
         let account = directory.lock(&held.owner(), &uid).await?.ok_or_else(revoked)?;
         let rotating = format!(
@@ -151,7 +154,8 @@ impl Accounts {
         chain: Chain,
         device: &Device,
     ) -> Result<Value> {
-        let (token, settings) = (secret::random_hex(40), &self.settings);
+        let (token, settings, directory) =
+            (secret::random_hex(40), &self.settings, self.directory().await?);
         let storing = "INSERT INTO rebase.refresh_tokens \
             (uid, session_id, token_hash, expires_at, session_started_at, aal, method, user_agent, ip_address) VALUES \
             ($1, $2, $3, now() + make_interval(secs => $4), coalesce(nullif($5, '')::timestamptz, clock_timestamp()), $6, $7, $8, $9)";
@@ -179,7 +183,7 @@ impl Accounts {
         let (access_token, expiry) =
             settings.signer.sign(Purpose::Session, &claims, settings.access_lifetime)?;
         Ok(json!({
-            "user": account.to_profile(&chain.method),
+            "user": directory.profile(account, &chain.method),
             "tokens": { "accessToken": access_token, "refreshToken": token, "accessTokenExpiresAt": expiry * 1000 },
         }))
     }

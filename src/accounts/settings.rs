@@ -8,8 +8,8 @@ use crate::error::Result;
 pub(crate) struct Settings {
     pub service_key: Option<String>,
     pub signer: Signer,
-    /// What second factors are encrypted with: the current key, and then older ones.
-    pub factor_keys: Vec<String>,
+    /// What second factors and stored replies are encrypted with: the current key, and then older ones.
+    pub sealing_keys: Vec<String>,
     pub access_lifetime: Duration,
     pub refresh_lifetime: Duration,
     pub reuse_ends_session: bool,
@@ -46,7 +46,7 @@ impl Default for Settings {
         Self {
             service_key: None,
             signer: Signer::new(secret::random_hex(32)),
-            factor_keys: Vec::new(),
+            sealing_keys: Vec::new(),
             access_lifetime: Duration::from_hours(1),
             refresh_lifetime: Duration::from_hours(400 * 24),
             reuse_ends_session: false,

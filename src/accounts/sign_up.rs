@@ -1,11 +1,12 @@
-//! New accounts, and what people may change of their own.
+//! New accounts.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::directory::Directory;
+use super::profile::Profile;
 use super::sessions::Device;
-use super::{Account, Accounts, Actor, Registration, check_text, given, invalid, password, secret};
+use super::{Account, Accounts, Actor, Registration, check_text, invalid, password, secret};
 use crate::caller::ADMIN_ROLE;
 use crate::db::{Held, Owner};
 use crate::error::{Code, Error, Result};
@@ -20,15 +21,6 @@ pub(crate) struct SignUp {
     email: String,
     password: String,
     display_name: Option<String>,
-}
-
-#[derive(Default, Deserialize, schemars::JsonSchema)]
-#[expect(clippy::option_option, reason = "null clears, and an absent key keeps")]
-pub(crate) struct Profile {
-    #[serde(rename = "displayName", default, deserialize_with = "given")]
-    display_name: Option<Option<String>>,
-    #[serde(rename = "photoURL", default, deserialize_with = "given")]
-    photo_url: Option<Option<String>>,
 }
 
 #[derive(Default)]
@@ -62,42 +54,11 @@ pub(super) fn checked_email(email: &str) -> Result<String> {
     Ok(email)
 }
 
-/// A clash on the key is looked for beforehand, so this one is the address.
 pub(super) fn email_taken(error: Error) -> Error {
-    if error.code.is_postgres("23505") {
+    if error.code.is_postgres("23505") && error.message.contains("email") {
         Code::EmailExists.because("An account with this email address exists already.")
     } else {
         error
-    }
-}
-
-impl Profile {
-    pub(super) async fn apply(
-        &self,
-        directory: &Directory,
-        owner: &Owner<'_>,
-        uid: &str,
-    ) -> Result<()> {
-        for (name, column, value, max_chars) in [
-            ("displayName", "display_name", &self.display_name, 255),
-            ("photoURL", "photo_url", &self.photo_url, 2048),
-        ] {
-            let Some(value) = value.as_ref().map(|value| value.as_deref().unwrap_or_default())
-            else {
-                continue;
-            };
-            check_text(name, Some(value), max_chars)?;
-            let is_link = || {
-                url::Url::parse(value).is_ok_and(|url| ["https", "http"].contains(&url.scheme()))
-            };
-            if column == "photo_url" && !value.is_empty() && !is_link() {
-                return Err(invalid("`photoURL` is not an http or https URL."));
-            }
-            owner
-                .run(&directory.update(&format!("{column} = nullif($2, '')")), &[uid, value])
-                .await?;
-        }
-        Ok(())
     }
 }
 
@@ -160,6 +121,7 @@ impl Accounts {
             (checked_email(&form.email)?, Some(password::hash(&form.password).await?));
         let held = self.administer().await?;
         let roles = admit(directory.has_people(&held.owner()).await?)?;
+        Profile::named(form.display_name.clone()).require_access(&directory, &roles)?;
         let new = NewAccount {
             email,
             password_hash,
@@ -215,9 +177,7 @@ impl Accounts {
 
     /// A transaction in which nobody else changes who the admins are.
     pub(super) async fn administer(&self) -> Result<Held> {
-        let held = self.store.begin().await?;
-        held.owner().execute("SELECT pg_advisory_xact_lock(hashtext('rebase.accounts'))").await?;
-        Ok(held)
+        self.store.begin_alone("rebase.accounts").await
     }
 }
 
@@ -234,29 +194,15 @@ impl Actor {
         let (email, hash) = (checked_email(&form.email)?, password::hash(&form.password).await?);
         let (directory, held, _) = accounts.hold(&account.uid, &account.epoch).await?;
         let (owner, uid) = (held.owner(), account.uid.as_str());
-        Profile { display_name: form.display_name.map(Some), ..Profile::default() }
-            .apply(&directory, &owner, uid)
-            .await?;
+        let profile = Profile::named(form.display_name);
+        profile.require_access(&directory, &account.roles)?;
+        profile.apply(&directory, &owner, uid).await?;
         let account = owner
             .json(&directory.update("email = $2, is_anonymous = false"), &[uid, &email])
             .await
             .map_err(email_taken)?;
         directory.set_password(&owner, uid, &hash).await?;
         accounts.open_session(held, &account, has_second_factor, device).await
-    }
-
-    /// The caller's own account, after `changes`.
-    pub async fn profile(&self, changes: Option<Profile>) -> Result<Value> {
-        let (mut account, has_second_factor) = self.own_account().await?;
-        if let Some(changes) = changes {
-            let (directory, held, _) = self.accounts.hold(&account.uid, &account.epoch).await?;
-            changes.apply(&directory, &held.owner(), &account.uid).await?;
-            account = directory.lock(&held.owner(), &account.uid).await?.unwrap_or(account);
-            held.commit().await?;
-        }
-        Ok(
-            json!({ "user": account.to_profile(if has_second_factor { "mfa" } else { account.provider() }) }),
-        )
     }
 }
 

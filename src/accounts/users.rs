@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::directory::Directory;
+use super::profile::Profile;
 use super::recovery::Occasion;
-use super::sign_up::{NewAccount, Profile, checked_email, email_taken, is_reserved};
+use super::sign_up::{NewAccount, checked_email, email_taken, is_reserved};
 use super::{Account, Accounts, Actor, Mailer, invalid, password};
 use crate::caller::ADMIN_ROLE;
 use crate::db::{Held, Owner};

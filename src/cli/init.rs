@@ -172,6 +172,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     };
     print(format_args!(
         "Created a project in {}. In that directory:\n{preparation}{testing}  rebase call list_collections    # what an agent sees\n  \
+         rebase dev                      # its REST API and accounts\n  \
          rebase-mcp --as UID             # the command for your MCP client",
         directory.display()
     ))
@@ -185,10 +186,9 @@ fn settings(directory: &Path, database_url: Option<&str>) -> Result<Vec<String>>
             .lines()
             .any(|line| line.trim_start().trim_start_matches("export ").starts_with(name))
     };
-    let key = || [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string()).concat();
-    let mut lines = Vec::from_iter(
-        (!has("REBASE_SERVICE_KEY")).then(|| format!("REBASE_SERVICE_KEY={}", key())),
-    );
+    let secrets = ["REBASE_SERVICE_KEY", "JWT_SECRET"].into_iter().filter(|name| !has(name));
+    let mut lines: Vec<_> =
+        secrets.map(|name| format!("{name}={}", crate::accounts::secret::random_hex(32))).collect();
     if let Some(url) = database_url {
         ensure!(
             !has("DATABASE_URL"),

@@ -140,7 +140,7 @@ impl FromStr for JsonObject {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        crate::json::refuse_repeated_keys(text.as_bytes()).map_err(|error| error.message)?;
+        crate::json::check(text.as_bytes()).map_err(|error| error.message)?;
         serde_json::from_str(text)
             .map(Self)
             .map_err(|cause| format!("this must be a JSON object: {cause}"))

@@ -76,7 +76,8 @@ async fn listen(mut address: SocketAddr, mut tries: u16) -> Result<TcpListener> 
     loop {
         match TcpListener::bind(address).await {
             Err(error) if error.kind() == ErrorKind::AddrInUse && tries > 1 => {
-                (tries, ()) = (tries - 1, address.set_port(address.port() + 1))
+                address.set_port(address.port() + 1);
+                tries -= 1;
             }
             bound => {
                 return bound.with_context(|| {

@@ -1,6 +1,7 @@
 //! Work as the login itself: on the schema, on whole databases and on accounts. It bypasses row-level security,
 //! so it has connections of its own, and no caller's query is ever run on them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -9,6 +10,7 @@ use deadpool_postgres::ClientWrapper;
 use futures_util::future::{BoxFuture, join_all};
 use postgres_types::{Format, IsNull, Json, ToSql, Type, to_sql_checked};
 use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio_postgres::error::{ErrorPosition, Severity, SqlState};
 use tokio_postgres::{Client, IsolationLevel, SimpleQueryMessage};
 
@@ -20,7 +22,10 @@ const POOL_SIZE: usize = 2;
 /// With no other schema in reach, no user's function can stand in for a built-in one.
 const CONFINED: &str = "SET LOCAL search_path = pg_catalog, pg_temp";
 
-pub(crate) struct Control(Pool<Connector>);
+pub(crate) struct Control {
+    pool: Pool<Connector>,
+    turn: Arc<Mutex<()>>,
+}
 
 /// The login's hold on the database: in a transaction, unless it comes from a [`Loose`] connection.
 pub(crate) struct Owner<'a>(&'a Client);
@@ -35,23 +40,26 @@ impl Loose {
 }
 
 /// A pooled connection in a transaction. Unless that is committed, dropping it rolls it back.
-pub(crate) struct Held(Option<Object<Connector>>);
+pub(crate) struct Held {
+    client: Option<Object<Connector>>,
+    _turn: Option<OwnedMutexGuard<()>>,
+}
 
 impl Held {
     pub fn owner(&self) -> Owner<'_> {
-        Owner(self.0.as_ref().expect("it is held until it is dropped"))
+        Owner(self.client.as_ref().expect("it is held until it is dropped"))
     }
 
     pub async fn commit(mut self) -> Result<()> {
         self.owner().execute("COMMIT").await?;
-        self.0 = None;
+        self.client = None;
         Ok(())
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        let Some(client) = self.0.take() else { return };
+        let Some(client) = self.client.take() else { return };
         let mut held = Unfinished(Some(client));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
@@ -79,7 +87,7 @@ impl Control {
     }
 
     pub fn with(source: Source, options: PoolOptions) -> Self {
-        Self(pool::build(Connector(source), options))
+        Self { pool: pool::build(Connector(source), options), turn: Arc::default() }
     }
 
     /// One statement by itself, in one round trip.
@@ -88,12 +96,25 @@ impl Control {
         sql: &str,
         parameters: &[&str],
     ) -> Result<Vec<T>> {
-        let client = pool::take(&self.0).await?;
+        let client = pool::take(&self.pool).await?;
         Owner(&client).rows(sql, parameters).await
     }
 
     pub async fn begin(&self) -> Result<Held> {
-        let held = Held(Some(pool::take(&self.0).await?));
+        self.begin_with(None).await
+    }
+
+    /// The same, under an advisory lock. Those who wait for it in this process hold no connection.
+    pub async fn begin_alone(&self, lock: &str) -> Result<Held> {
+        let held = self.begin_with(Some(Arc::clone(&self.turn).lock_owned().await)).await?;
+        held.owner()
+            .run("SELECT 'true'::json FROM pg_advisory_xact_lock(hashtext($1))", &[lock])
+            .await
+            .map(|()| held)
+    }
+
+    async fn begin_with(&self, turn: Option<OwnedMutexGuard<()>>) -> Result<Held> {
+        let held = Held { client: Some(pool::take(&self.pool).await?), _turn: turn };
         held.owner()
             .execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '10s'")
             .await?;
@@ -101,12 +122,12 @@ impl Control {
     }
 
     pub fn source(&self) -> &Source {
-        &self.0.manager().0
+        &self.pool.manager().0
     }
 
     /// It is a new one, which no other process can have just ended.
     pub async fn connection(&self) -> Result<Loose> {
-        Ok(Loose(self.0.manager().create().await?))
+        Ok(Loose(self.pool.manager().create().await?))
     }
 
     /// Runs `work` on one snapshot.
@@ -114,10 +135,10 @@ impl Control {
         &self,
         work: impl for<'a> Fn(&'a Owner<'a>) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        let had_connections = self.0.status().size > 0;
+        let had_connections = self.pool.status().size > 0;
         match self.transact(&work).await {
             Err(error) if error.code == Code::DatabaseUnavailable && had_connections => {
-                pool::discard_idle(&self.0);
+                pool::discard_idle(&self.pool);
                 self.transact(&work).await
             }
             result => result,
@@ -128,7 +149,7 @@ impl Control {
         &self,
         work: &impl for<'a> Fn(&'a Owner<'a>) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        let mut pooled = pool::take(&self.0).await?;
+        let mut pooled = pool::take(&self.pool).await?;
         let client: &mut Client = &mut pooled;
         // Dropping it, on an error or a cancellation, rolls it back.
         let transaction = client

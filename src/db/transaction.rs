@@ -9,6 +9,10 @@ use crate::error::Result;
 use crate::plan::Statement;
 use crate::value::wire::Row;
 
+const MARK: &str = "SAVEPOINT attempt";
+const UNDO: &str = "ROLLBACK TO attempt";
+const RELEASE: &str = "RELEASE attempt";
+
 /// Dropping it closes its connection, which rolls it back.
 pub(crate) struct Transaction {
     patience: Duration,
@@ -53,7 +57,7 @@ impl Transaction {
         statement: &Statement,
         on_row: &mut (impl FnMut(Row) + Send),
     ) -> Result<u64, Failure> {
-        self.run_after(&[], statement, on_row).await
+        self.run_between(&[], statement, &[], on_row).await
     }
 
     /// The same, but a statement that Postgres refuses leaves the transaction as it was before.
@@ -62,11 +66,21 @@ impl Transaction {
         statement: &Statement,
         on_row: &mut (impl FnMut(Row) + Send),
     ) -> Result<u64, Failure> {
-        let outcome = self.run_after(&["SAVEPOINT attempt"], statement, on_row).await;
+        let outcome = self.run_between(&[MARK], statement, &[RELEASE], on_row).await;
         if matches!(outcome, Err(Failure::Refused(_))) {
-            self.exchange(&[Step::bare("ROLLBACK TO attempt")], 0, &mut drop).await.ok();
+            self.end_attempt(false).await.ok();
         }
         outcome
+    }
+
+    /// Starts an attempt of several statements.
+    pub async fn start_attempt(&mut self) -> Result<(), Failure> {
+        self.exchange(&[Step::bare(MARK)], 0, &mut drop).await.map(drop).map_err(uncommitted)
+    }
+
+    pub async fn end_attempt(&mut self, is_kept: bool) -> Result<(), Failure> {
+        let steps = [UNDO, RELEASE].map(Step::bare);
+        self.exchange(&steps[is_kept.into()..], 0, &mut drop).await.map(drop).map_err(uncommitted)
     }
 
     /// Rolls back, with the error that a commit would have met.
@@ -79,16 +93,19 @@ impl Transaction {
         Err(uncommitted(fault))
     }
 
-    async fn run_after(
+    async fn run_between(
         &mut self,
         before: &[&str],
         statement: &Statement,
+        after: &[&str],
         on_row: &mut (impl FnMut(Row) + Send),
     ) -> Result<u64, Failure> {
         let parameters: Vec<_> = statement.parameters().iter().map(String::as_str).collect();
         let mut steps: Vec<_> = before.iter().copied().map(Step::bare).collect();
         steps.push(Step { text: statement.text(), parameters: &parameters });
-        steps.extend(statement.check.as_deref().map(Step::bare));
+        steps.extend(
+            statement.check.as_deref().into_iter().chain(after.iter().copied()).map(Step::bare),
+        );
         self.exchange(&steps, before.len(), on_row).await.map_err(uncommitted)
     }
 

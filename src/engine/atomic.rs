@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::Session;
+use super::{Session, refusal};
 use crate::catalog::Catalog;
 use crate::db::{Failure, Isolation, Transaction};
 use crate::error::Result;
@@ -19,7 +19,7 @@ pub(super) struct Joint {
     /// It begins with the first write, if it has not yet.
     transaction: Mutex<Option<Transaction>>,
     /// Whether the transaction goes on after a statement fails, which costs a savepoint for each.
-    is_careful: bool,
+    pub is_careful: bool,
 }
 
 impl Joint {
@@ -77,12 +77,17 @@ impl Session {
         }
         let (mut is_careful, mut retries) = (false, 0);
         loop {
-            let transaction = self.begin(&*self.current_catalog().await?, isolation).await?;
+            let catalog = self.current_catalog().await?;
+            let transaction = self.begin(&catalog, isolation).await?;
             let session = self.joined(Some(transaction), is_careful);
             let mut outcome = work(session.clone()).await;
             match session.take_transaction().await {
                 Some(transaction) if outcome.is_ok() => {
-                    outcome = transaction.commit().await.map_err(Into::into).and(outcome)
+                    outcome = transaction
+                        .commit()
+                        .await
+                        .map_err(|failure| refusal::of_commit(failure, &catalog))
+                        .and(outcome)
                 }
                 Some(transaction) => transaction.roll_back().await,
                 None => {}

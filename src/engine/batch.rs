@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::links::key_in;
 use super::{Session, Written};
+use crate::catalog::find_field;
 use crate::db::Isolation;
 use crate::error::{Code, Result};
 use crate::limits;
@@ -33,7 +34,16 @@ impl Session {
                 created => return Ok((created?, true)),
             }
         }
-        Ok((self.update(collection, &rival.unwrap_or_default(), data).await?, false))
+        // What a create would have set by itself stays as it is.
+        let catalog = self.current_catalog().await?;
+        let stamps = catalog
+            .collection_for(DATA_WRITE, collection)?
+            .fields
+            .iter()
+            .filter(|field| field.rules.stamp.is_some());
+        let mut data = data.clone();
+        data.retain(|name, _| find_field(stamps.clone(), name).is_none());
+        Ok((self.update(collection, &rival.unwrap_or_default(), &data).await?, false))
     }
 
     /// A delete's result is `None`.

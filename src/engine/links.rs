@@ -30,7 +30,13 @@ impl Session {
         if let Some(joint) = &self.joint
             && let Some(mut transaction) = joint.transaction(self, catalog, true).await?
         {
-            return Linker { transaction: &mut transaction, catalog }.write(write).await;
+            if !joint.is_careful {
+                return Linker { transaction: &mut transaction, catalog }.write(write).await;
+            }
+            transaction.start_attempt().await?;
+            let written = Linker { transaction: &mut transaction, catalog }.write(write).await;
+            let ended = transaction.end_attempt(written.is_ok()).await;
+            return written.and_then(|written| Ok(ended.map(|()| written)?));
         }
         let mut transaction = self.begin(catalog, Isolation::Usual).await?;
         let written = Linker { transaction: &mut transaction, catalog }.write(write).await;

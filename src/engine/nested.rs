@@ -30,8 +30,13 @@ impl Place {
 }
 
 impl Session {
-    /// Fails unless the caller can see this row there.
-    pub(crate) async fn find_in(&self, place: &Place, id: &Value, trash: Trash) -> Result<()> {
+    /// Fails unless the caller holds the scope for this row, and can see it there or in the trash.
+    pub(crate) async fn find_to(&self, action: &str, place: &Place, id: &Value) -> Result<()> {
+        self.current_catalog().await?.require(action, &place.collection)?;
+        self.find_in(place, id, Trash::Included).await
+    }
+
+    async fn find_in(&self, place: &Place, id: &Value, trash: Trash) -> Result<()> {
         let selection = Selection { fields: Some(Vec::new()), include: Vec::new() };
         self.get(
             &place.collection,

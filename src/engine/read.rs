@@ -9,7 +9,7 @@ use crate::catalog::{Catalog, Collection, PolicySummary, describe};
 use crate::error::{Code, Error, Result, listed};
 use crate::plan::read::Page;
 use crate::plan::{self, Key, Statement};
-use crate::request::{Aggregation, Query};
+use crate::request::{Aggregation, Query, Trash};
 use crate::value::wire::Unexpected;
 
 impl Catalog {
@@ -101,6 +101,19 @@ impl Session {
         let (json, extent) = self.get_with_extent(collection, id, query).await?;
         let tag = tag.unwrap_or_else(|| row::entity_tag(&json.as_bytes()[..extent]));
         Ok((json, tag))
+    }
+
+    /// Fails unless the row's tag is among `tags`, which are joined by commas.
+    pub(crate) async fn require_tag(&self, collection: &str, id: &Value, tags: &str) -> Result<()> {
+        let (_, tag) = self
+            .get_tagged(collection, id, &Query { trash: Trash::Included, ..Query::default() })
+            .await?;
+        // A proxy that compresses a reply marks its tag as weak.
+        if tags.split(',').all(|given| given.trim().trim_start_matches("W/") != tag) {
+            return Err(Code::PreconditionFailed
+                .because("The row has changed since it was read. Read it again."));
+        }
+        Ok(())
     }
 
     async fn get_with_extent(

@@ -20,6 +20,24 @@ pub(super) fn of(
     }
 }
 
+/// For a deferred constraint, which any of a transaction's statements may have broken.
+pub(super) fn of_commit(failure: Failure, catalog: &Catalog) -> Error {
+    let Failure::Refused(raised) = failure else { return failure.into() };
+    let error = Code::of(&raised.state)
+        .because(format!("{}. Nothing changed.", discreet(&raised, catalog)));
+    if raised.message.starts_with("update or delete") {
+        error.with(serde_json::json!({ "referenced": true }))
+    } else {
+        error
+    }
+}
+
+fn discreet<'a>(raised: &'a Raised, catalog: &Catalog) -> &'a str {
+    let is_telling =
+        raised.state.code().starts_with("23") && catalog.hides(&raised.table, &raised.constraint);
+    if is_telling { "A constraint refuses this" } else { &raised.message }
+}
+
 fn explain(
     raised: &Raised,
     catalog: &Catalog,
@@ -27,9 +45,7 @@ fn explain(
     statement: &Statement,
 ) -> Error {
     let (name, role) = (&collection.name, &catalog.role);
-    let is_telling =
-        raised.state.code().starts_with("23") && catalog.hides(&raised.table, &raised.constraint);
-    let message = if is_telling { "A constraint refuses this" } else { &raised.message };
+    let message = discreet(raised, catalog);
     let or_trash =
         if collection.rules.soft_delete.is_some() { " That row may be in the trash." } else { "" };
     let as_raised = |advice: &str| Code::of(&raised.state).because(format!("{message}.{advice}"));

@@ -1,7 +1,7 @@
 //! One request, as handlers read it.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use axum::http::request::Parts;
 use bytes::Bytes;
@@ -91,7 +91,7 @@ impl Call {
     /// An empty body is an empty object. `misfit` is for JSON of another shape.
     pub fn json_or<T: DeserializeOwned>(&self, misfit: Code) -> Result<T> {
         let text = Some(self.body.trim_ascii()).filter(|text| !text.is_empty()).unwrap_or(b"{}");
-        crate::json::refuse_repeated_keys(text)?;
+        crate::json::check(text)?;
         match serde_json::from_slice(text) {
             Ok(object @ Value::Object(_)) => serde_json::from_value(object).map_err(|cause| {
                 misfit.because(format!("The body does not fit: {}.", excerpt(&cause)))
@@ -110,6 +110,10 @@ impl Call {
         let mut hops =
             headers.flat_map(|value| value.to_str().unwrap_or_default().rsplit(',')).map(str::trim);
         let mut address = self.peer;
+        if !is_proxy(&address) && self.header("x-forwarded-for").is_some() {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| tracing::warn!(%address, "X-Forwarded-For is ignored. If this is your proxy, put it in REBASE_TRUSTED_PROXIES, or all clients share one address's limits"));
+        }
         while is_proxy(&address) {
             let hop = hops.next().unwrap_or_default();
             let Ok(earlier) = hop

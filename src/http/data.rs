@@ -14,8 +14,8 @@ use crate::limits;
 use crate::plan::links::LinkEdit;
 use crate::plan::write::Removal;
 use crate::request::batch::{Batch, BulkCreate, BulkDelete, BulkUpdate, Operations, Target};
-use crate::request::{Aggregation, Query, Trash, flag, url};
-use crate::scope::DATA_WRITE;
+use crate::request::{Aggregation, Query, flag, url};
+use crate::scope::{DATA_DELETE, DATA_READ, DATA_WRITE};
 
 const FILTERS: Input = Input::Reading(&["where", "or", "and", "not", "searchString", "deleted"]);
 const PAGE: Input = Input::Reading(&[
@@ -233,7 +233,8 @@ async fn aggregate(call: &Call, actor: &Actor) -> Result<Answer> {
 fn stored(call: &Call, written: Option<Written>, status: u16) -> Answer {
     match written {
         Some(Written::Row(row)) => {
-            let tag = Some(entity_tag(row.as_bytes()));
+            // A new account comes with more than its row.
+            let tag = (status == 200).then(|| entity_tag(row.as_bytes()));
             if wants_minimal(call) {
                 Answer { tag, ..Answer::nothing() }
             } else {
@@ -245,6 +246,11 @@ fn stored(call: &Call, written: Option<Written>, status: u16) -> Answer {
 }
 
 async fn create(call: &Call, actor: &Actor) -> Result<Answer> {
+    refuse_condition(call)?;
+    if call.body.trim_ascii().is_empty() {
+        return Err(Code::BadRequest
+            .because("The body is empty. Send the new row's fields, or {} for none."));
+    }
     let (data, target) = (call.json_or(Code::BadRequest)?, option(call, "on_conflict")?);
     let (Place { collection, parent, is_linked }, None) = locate(call, actor).await? else {
         return Err(Code::MethodNotAllowed.because("A new row has no id in its URL."));
@@ -288,7 +294,7 @@ async fn update(call: &Call, actor: &Actor) -> Result<Answer> {
                 ))
                 .await;
             }
-            Some(_) => Box::pin(actor.session.find_in(place, id, Trash::Included)).await?,
+            Some(_) => Box::pin(actor.session.find_to(DATA_WRITE, place, id)).await?,
             None => {}
         }
         actor.update(&place.collection, id, data).await.map(Some)
@@ -303,7 +309,7 @@ async fn delete(call: &Call, actor: &Actor) -> Result<Answer> {
             Some(parent) if place.is_linked => {
                 return Box::pin(actor.session.relink(parent, id.clone(), LinkEdit::Remove)).await;
             }
-            Some(_) => Box::pin(actor.session.find_in(place, id, Trash::Included)).await?,
+            Some(_) => Box::pin(actor.session.find_to(DATA_DELETE, place, id)).await?,
             None => {}
         }
         actor.remove(&place.collection, id, removal).await.map(drop)
@@ -325,29 +331,24 @@ where
     let Some(tags) = call.header("if-match").filter(|tags| tags.trim() != "*") else {
         return write(actor.clone()).await;
     };
-    let compare = |session: Session| async move {
-        let (_, tag) = session
-            .get_tagged(
-                &place.collection,
-                id,
-                &Query { trash: Trash::Included, ..Query::default() },
-            )
-            .await?;
-        // A proxy that compresses a reply marks its tag as weak.
-        if tags.split(',').all(|given| given.trim().trim_start_matches("W/") != tag) {
-            return Err(Code::PreconditionFailed
-                .because("The row has changed since it was read. Read it again."));
-        }
-        Ok(session)
-    };
-    let guarded = |session| async {
-        write(Actor { session: compare(session).await?, ..actor.clone() }).await
-    };
-    // The rules of accounts work on what has been committed.
-    if actor.writes_accounts(crate::scope::DATA_READ, &place.collection).await? {
-        return Box::pin(guarded(actor.session.clone())).await;
+    // The rules of accounts work on what has been committed, under a lock of their own.
+    if !place.is_linked && actor.writes_accounts(DATA_READ, &place.collection).await? {
+        return write(Actor { if_match: Some(tags.into()), ..actor.clone() }).await;
     }
+    let guarded = |session: Session| async {
+        session.require_tag(&place.collection, id, tags).await?;
+        write(Actor { session, ..actor.clone() }).await
+    };
     Box::pin(actor.session.atomically(Isolation::Snapshot, guarded)).await
+}
+
+/// A route that cannot honour `If-Match` must not drop it.
+fn refuse_condition(call: &Call) -> Result<()> {
+    match call.header("if-match") {
+        Some(_) => Err(Code::BadRequest
+            .because("If-Match goes only with a change to one row, at that row's URL.")),
+        None => Ok(()),
+    }
 }
 
 async fn create_many(call: &Call, actor: &Actor) -> Result<Answer> {
@@ -381,6 +382,7 @@ async fn batch(call: &Call, actor: &Actor) -> Result<Answer> {
 }
 
 async fn delete_many(call: &Call, actor: &Actor) -> Result<Answer> {
+    refuse_condition(call)?;
     let batch = call
         .json_or::<BulkDelete>(Code::InvalidBulkBody)?
         .into_batch(&call.parameter(), is_for_good(call)?)?;
@@ -389,6 +391,7 @@ async fn delete_many(call: &Call, actor: &Actor) -> Result<Answer> {
 
 async fn write_many(call: &Call, actor: &Actor, batch: &Batch, counted_as: &str) -> Result<Answer> {
     option(call, "")?;
+    refuse_condition(call)?;
     // Taken beforehand, as nothing may fail once the writes are committed.
     let catalog = actor.session.current_catalog().await?;
     let (results, is_minimal) = (actor.session.apply(batch).await?, wants_minimal(call));

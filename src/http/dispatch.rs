@@ -91,24 +91,28 @@ async fn dispatch(
         id: given_id.unwrap_or_else(Uuid::new_v4),
         peer,
     };
-    let server = Arc::clone(&call.server);
-    let admitted = match (route, server.in_flight.try_acquire()) {
-        (Err(code), _) => Err(code.because(
+    let admitted = match route {
+        Ok(route) => admit(&mut call, route, body).await.map(|()| route),
+        Err(code) => Err(code.because(
             "Nothing is served at this path with this method. GET /api/docs lists what is.",
         )),
-        (_, Err(_)) => Err(Code::Overloaded.because("The server is busy. Try again in a moment.")),
-        (Ok(route), Ok(permit)) => admit(&mut call, route, body).await.map(|()| (route, permit)),
     };
     let call = Arc::new(call);
-    let mut response = match admitted {
-        Ok((route, _permit)) => respond_in_time(&call, route).await,
-        Err(error) => call.refuse(error),
+    let response = match admitted {
+        Ok(route) if call.idempotency_key().is_none() => respond_in_time(&call, route).await,
+        Ok(route) => {
+            // It must end even if the client leaves, or its key would stay taken.
+            let call = Arc::clone(&call);
+            crate::task::detached(async move { respond_in_time(&call, route).await }).await
+        }
+        Err(error) => Err(error),
     };
+    let mut response = response.unwrap_or_else(|error| call.refuse(error));
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     set(&mut response, REQUEST_ID, call.id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
-    server.metrics.record(&call, response.status(), started.elapsed());
+    call.server.metrics.record(&call, response.status(), started.elapsed());
     response
 }
 
@@ -156,21 +160,26 @@ async fn admit(call: &mut Call, route: &Route, body: Body) -> Result<()> {
     Ok(())
 }
 
-async fn respond_in_time(call: &Arc<Call>, route: &'static Route) -> Response {
-    let patience = call.accounts().engine.pool_options().statement_timeout + GRACE;
+/// A request takes its place among those in flight only once it has arrived whole.
+async fn respond_in_time(call: &Call, route: &Route) -> Result<Response> {
+    let busy = |_| Code::Overloaded.because("The server is busy. Try again in a moment.");
+    let _place = call.server.in_flight.try_acquire().map_err(busy)?;
     let responding = async {
-        if call.idempotency_key().is_none() {
-            return Some(respond(call, route).await);
-        }
-        // It must end even if the client leaves, or its key would stay taken.
-        let call = Arc::clone(call);
-        tokio::spawn(async move { respond(&call, route).await }).await.ok()
+        // Parsed, a body can take sixty times its size.
+        let _turn = if call.body.len() > limits::FORM_BYTES {
+            crate::json::check(&call.body)?;
+            call.server.large_bodies.acquire().await.ok()
+        } else {
+            None
+        };
+        Ok(respond(call, route).await)
     };
-    tokio::time::timeout(patience, responding).await.ok().flatten().unwrap_or_else(|| {
-        call.refuse(Code::StatementTimeout.because(
+    let patience = call.accounts().engine.pool_options().statement_timeout + GRACE;
+    tokio::time::timeout(patience, responding).await.map_err(|_| {
+        Code::StatementTimeout.because(
             "The request took too long, and was given up. If it writes, check whether it did.",
-        ))
-    })
+        )
+    })?
 }
 
 async fn respond(call: &Call, route: &Route) -> Response {
@@ -245,7 +254,9 @@ impl Call {
     }
 
     fn idempotency_key(&self) -> Option<&str> {
-        self.header("idempotency-key").filter(|_| !self.head.method.is_safe())
+        let writes_rows =
+            |route: &Route| matches!(route.handler, Handler::Data(_)) && !route.reads();
+        self.header("idempotency-key").filter(|_| self.route.is_some_and(writes_rows))
     }
 
     /// An error, in the form that the route's callers read.

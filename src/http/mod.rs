@@ -54,6 +54,7 @@ pub(crate) struct Server {
     endpoint: Endpoint,
     metrics: operation::Metrics,
     in_flight: Semaphore,
+    large_bodies: Semaphore,
 }
 
 impl Server {
@@ -63,9 +64,16 @@ impl Server {
         branches: Branches,
         oauth: Option<OAuth>,
     ) -> Arc<Self> {
-        let (endpoint, metrics, in_flight) =
-            (Endpoint::new(), operation::Metrics::new(), Semaphore::new(limits::CALLS_IN_FLIGHT));
-        Arc::new(Self { settings, accounts, branches, oauth, endpoint, metrics, in_flight })
+        Arc::new(Self {
+            settings,
+            accounts,
+            branches,
+            oauth,
+            endpoint: Endpoint::new(),
+            metrics: operation::Metrics::new(),
+            in_flight: Semaphore::new(limits::CALLS_IN_FLIGHT),
+            large_bodies: Semaphore::new(limits::LARGE_BODIES),
+        })
     }
 
     fn routes(&self) -> impl Iterator<Item = &'static Route> {

@@ -88,9 +88,8 @@ fn places<'c>(
         };
         places = catalog.open_relations(collection).filter_map(place).collect();
     }
-    let reads = route.method == "GET" || path.ends_with("/query") || path.ends_with("/count");
     places.retain(|(path, target)| {
-        (reads || !target.is_view) && !(path.contains("{id}") && collection.key.is_empty())
+        (route.reads() || !target.is_view) && !(path.contains("{id}") && collection.key.is_empty())
     });
     places
 }

@@ -68,6 +68,11 @@ pub(super) const fn route(
 }
 
 impl Route {
+    /// Whether a data route only reads.
+    pub fn reads(&self) -> bool {
+        self.method == "GET" || self.path.ends_with("/query") || self.path.ends_with("/count")
+    }
+
     pub const fn limited(self, limit: Limit) -> Self {
         Self { limit: Some(limit), ..self }
     }

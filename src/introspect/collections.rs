@@ -32,7 +32,7 @@ impl Viewer<'_> {
 
     /// Whether a field's list of roles lets the viewer in. An empty one keeps admins out too.
     pub fn may(&self, roles: Option<&[String]>) -> bool {
-        roles.is_none_or(|roles| self.is_admin && !roles.is_empty() || self.holds_any(roles))
+        crate::model::Access::admits(roles, self.is_admin, |roles| self.holds_any(roles))
     }
 }
 

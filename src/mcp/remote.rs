@@ -158,7 +158,7 @@ impl Endpoint {
                 &format!("Unknown tool: {}. {advice}", excerpt(&call.params.name)),
             ));
         };
-        if let Err(error) = crate::json::refuse_repeated_keys(message) {
+        if let Err(error) = crate::json::check(message) {
             return exchange
                 .holder()
                 .await
@@ -192,6 +192,12 @@ impl Endpoint {
     }
 
     async fn answer_other(&self, exchange: &Exchange<'_>, actor: Actor, message: &[u8]) -> Answer {
+        if message.len() > limits::FORM_BYTES {
+            return Answer::invalid(&format!(
+                "Only a well-formed tool call may be over {} KiB.",
+                limits::FORM_BYTES >> 10
+            ));
+        }
         let head = match serde_json::from_slice::<Value>(message) {
             Ok(head) if !head["method"].is_string() => {
                 return Answer::invalid("A request needs a `method`.");

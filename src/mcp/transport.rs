@@ -190,7 +190,7 @@ pub(super) struct ToolCall {
 
 impl ToolCall {
     fn into_message(mut self, line: &[u8]) -> Parsed {
-        if let Err(error) = crate::json::refuse_repeated_keys(line) {
+        if let Err(error) = crate::json::check(line) {
             return Err(Box::new(JsonRpcMessage::error(
                 ErrorData::invalid_params(error.message, None),
                 Some(self.id),

@@ -264,6 +264,15 @@ impl Auto {
 impl Access {
     pub const NOBODY: Self = Self { read: Some(Vec::new()), write: Some(Vec::new()) };
 
+    /// Whether somebody is among the roles that may read, or those that may write.
+    pub fn admits(
+        roles: Option<&[String]>,
+        is_admin: bool,
+        holds_any: impl Fn(&[String]) -> bool,
+    ) -> bool {
+        roles.is_none_or(|roles| is_admin && !roles.is_empty() || holds_any(roles))
+    }
+
     fn read(node: &Node<'_>, is_excluded: bool) -> Result<Self> {
         node.allow_only(&["read", "write"])?;
         let roles = |key| node.get(key).given().map(|roles| roles.texts()).transpose();

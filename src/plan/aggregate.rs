@@ -139,6 +139,8 @@ fn measured(table: Table<'_>, Measure { function, field: name }: &Measure) -> Re
     let result = call(function, [operand.expr.clone()]);
     match (*function, &operand.field.read_as) {
         ("count", _) => Ok(result),
+        // Postgres's sixteen decimals would make it a string.
+        ("avg", _) if operand.value_type.is_number() => Ok(cast(result, "double precision")),
         _ if operand.value_type.is_number() => Ok(result),
         ("min" | "max", ReadAs::Itself) if is_ordered => Ok(result),
         ("min" | "max", ReadAs::Cast(type_name)) if is_ordered => Ok(cast(result, type_name)),

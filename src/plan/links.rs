@@ -113,6 +113,11 @@ impl<'c> Links<'c> {
         if relation.steps.len() == 1 && !near.access.update {
             return Err(refuse_unwritable(holder, near));
         }
+        if holder.collection.rules.holds_accounts {
+            return Err(Code::RelationNotWritable.because(format!(
+                "{name:?} would change accounts. Update each of them by itself."
+            )));
+        }
         if holder.collection.is_named {
             table.catalog.require(DATA_WRITE, &holder.collection.name)?;
         }

@@ -152,7 +152,7 @@ impl Project {
         let usual = accounts::Settings::default();
         Ok(accounts::Settings {
             service_key,
-            factor_keys: self
+            sealing_keys: self
                 .secret("MFA_ENCRYPTION_KEY")?
                 .into_iter()
                 .chain([jwt_secret.clone()])

@@ -54,6 +54,7 @@ impl Toolbox {
             accounts: Accounts::new(branches.main.clone(), settings),
             session,
             credential: Credential::Service,
+            if_match: None,
         };
         Self { own: Mutex::new(Arc::new(actor)), api_key: None, branches, gate, tools }
     }

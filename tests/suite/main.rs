@@ -20,6 +20,7 @@ mod proof;
 mod protocol;
 mod schema;
 mod schema_changes;
+mod server;
 mod setup;
 mod tls;
 mod values;

@@ -85,7 +85,7 @@ async fn rows_without_a_key_are_queried_but_not_addressed() {
     .await;
     assert_mentions(
         &agent.refused("get_document", json!({"collection": "log", "id": 1}), "NO_KEY").await,
-        &["list_documents"],
+        &["`where`"],
     );
     assert_eq!(agent.delete("log", 1).await.unwrap_err().code, "NO_KEY");
     assert_eq!(agent.delete("elder", 1).await.unwrap_err().code, "NO_KEY");

@@ -19,7 +19,7 @@ async fn until_then_every_tool_names_the_command() {
     let database = TestDatabase::empty().await.unwrap();
     database.sql("CREATE TABLE notes (id int PRIMARY KEY)").await.unwrap();
     let agent = Agent::service(&database).await;
-    assert_eq!(agent.0.peer().list_all_tools().await.unwrap().len(), 14);
+    assert_eq!(agent.0.peer().list_all_tools().await.unwrap().len(), 20);
     assert_mentions(
         &agent.refused("list_collections", json!({}), "NOT_SET_UP").await,
         &["`rebase db setup`"],

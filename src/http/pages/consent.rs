@@ -16,7 +16,7 @@ use crate::fetch::is_loopback;
 use crate::http::answer::{json_response, set, status_of};
 use crate::http::call::Call;
 use crate::oauth::{Authorization, Denial, Refusal};
-use crate::scope::{self, DATA_DELETE, DATA_WRITE};
+use crate::scope::{self, DATA_DELETE, DATA_READ, DATA_WRITE};
 
 #[derive(Template)]
 #[template(path = "pages/consent.html")]
@@ -39,6 +39,37 @@ struct Decision {
     password: String,
     mfa_token: String,
     code: String,
+    also_write: String,
+    also_delete: String,
+}
+
+/// What the app did not ask for, and the person may add. The official clients ask only to read.
+struct Offer {
+    name: &'static str,
+    scope: &'static str,
+    label: &'static str,
+    is_ticked: bool,
+}
+
+impl Decision {
+    fn offers(&self, request: &Authorization) -> Vec<Offer> {
+        let all = [
+            ("also_write", DATA_WRITE, "Add and change what you may", &self.also_write),
+            ("also_delete", DATA_DELETE, "Delete what you may", &self.also_delete),
+        ];
+        let offer = |(name, scope, label, given): (_, _, _, &String)| Offer {
+            name,
+            scope,
+            label,
+            is_ticked: !given.is_empty(),
+        };
+        all.into_iter()
+            .map(offer)
+            .filter(|offer| {
+                request.scopes.holds(DATA_READ) && !request.scopes.holds_any(offer.scope)
+            })
+            .collect()
+    }
 }
 
 enum Progress {
@@ -50,17 +81,18 @@ enum Progress {
 impl Consent<'_> {
     fn wishes(&self) -> Vec<String> {
         let wish = |(action, target): (&str, Option<&str>)| {
-            let verb = match action {
-                DATA_WRITE => "Add and change",
-                DATA_DELETE => "Delete",
-                _ => "Read",
-            };
-            target.map_or_else(
-                || format!("{verb} any data that you can"),
-                |name| format!("{verb} “{name}”, as far as you can"),
-            )
+            let place = target.map(|name| format!(" in “{name}”")).unwrap_or_default();
+            match action {
+                DATA_WRITE => format!("Add and change what you may{place}"),
+                DATA_DELETE => format!("Delete what you may{place}"),
+                _ => format!("Read the data that you may read{place}"),
+            }
         };
         self.request.scopes.iter().filter_map(scope::parts).map(wish).collect()
+    }
+
+    fn offers(&self) -> Vec<Offer> {
+        self.form.offers(self.request)
     }
 
     /// Who gets the access, as far as the redirect shows.
@@ -101,7 +133,7 @@ pub(in crate::http) async fn ask(call: &Call) -> Response {
 pub(in crate::http) async fn decide(call: &Call) -> Response {
     let deciding = async {
         let (oauth, mut form) = (call.oauth()?, call.form::<Decision>()?);
-        let request = oauth.unseal(&form.request_token).await?;
+        let mut request = oauth.unseal(&form.request_token).await?;
         // After a password, the status must be one at which no browser would send the form on.
         let status =
             if form.password.is_empty() { StatusCode::FOUND } else { StatusCode::SEE_OTHER };
@@ -110,6 +142,13 @@ pub(in crate::http) async fn decide(call: &Call) -> Response {
         }
         Ok::<_, Refusal>(match identify(call, &mut form).await {
             Ok(Progress::Proved(held, account)) => {
+                let added = form
+                    .offers(&request)
+                    .into_iter()
+                    .filter(|offer| offer.is_ticked)
+                    .map(|offer| offer.scope);
+                request.scopes =
+                    request.scopes.iter().chain(added.map(|scope| -> &str { scope })).collect();
                 redirect(status, &oauth.allow(&request, held, &account).await?)
             }
             Ok(Progress::NeedsCode(mfa_token)) => {

@@ -17,7 +17,9 @@ pub(in crate::http) static ROUTES: &[Route] = &[
         "GET",
         "/forgot-password",
         "Ask for an address",
-        Page(|call| Box::pin(async { page(StatusCode::OK, &Asking { app: call.app_name() }) })),
+        Page(|call| {
+            Box::pin(async { page(StatusCode::OK, &Asking { app: call.app_name(), error: None }) })
+        }),
     ),
     route(
         "POST",
@@ -30,7 +32,7 @@ pub(in crate::http) static ROUTES: &[Route] = &[
         "GET",
         "/reset-password",
         "Ask for a password",
-        Page(|call| Box::pin(or_trouble(call, async { ask(call) }))),
+        Page(|call| Box::pin(or_trouble(call, ask(call)))),
     ),
     route("POST", "/reset-password", "Set it", Page(|call| Box::pin(or_trouble(call, set(call)))))
         .limited(RECOVERY),
@@ -40,6 +42,7 @@ pub(in crate::http) static ROUTES: &[Route] = &[
 #[template(path = "pages/forgot.html")]
 struct Asking<'a> {
     app: &'a str,
+    error: Option<String>,
 }
 
 #[derive(Template)]
@@ -56,7 +59,13 @@ struct Link {
 }
 
 async fn or_trouble(call: &Call, work: impl Future<Output = Result<Response>>) -> Response {
-    work.await.unwrap_or_else(|error| trouble(call, error.into()))
+    work.await.unwrap_or_else(|error| match error.code {
+        Code::InvalidToken => page(
+            StatusCode::BAD_REQUEST,
+            &Asking { app: call.app_name(), error: Some(error.message) },
+        ),
+        _ => trouble(call, error.into()),
+    })
 }
 
 fn mail(call: &Call) -> Result<Response> {
@@ -69,11 +78,10 @@ fn mail(call: &Call) -> Result<Response> {
     ))
 }
 
-fn ask(call: &Call) -> Result<Response> {
-    Ok(page(
-        StatusCode::OK,
-        &Choosing { app: call.app_name(), token: &call.query::<Link>()?.token, error: None },
-    ))
+async fn ask(call: &Call) -> Result<Response> {
+    let Link { token } = call.query()?;
+    call.accounts().check_reset_link(&token).await?;
+    Ok(page(StatusCode::OK, &Choosing { app: call.app_name(), token: &token, error: None }))
 }
 
 async fn set(call: &Call) -> Result<Response> {
@@ -88,7 +96,7 @@ async fn set(call: &Call) -> Result<Response> {
                 call,
                 StatusCode::OK,
                 "Your password is set",
-                "You were signed out everywhere. Go back to the app, and sign in with it.",
+                "You were signed out everywhere. Go back to the app, and sign in with the new password.",
             )
         }),
     }

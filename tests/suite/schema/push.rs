@@ -224,7 +224,8 @@ async fn pushes_take_turns_and_do_not_wait_for_ever_on_a_table() {
 async fn a_database_of_the_first_format_is_served_as_it_is_and_upgraded_by_a_push() {
     let database = notes().await;
     let rows = database.sql("SELECT * FROM notes").await.unwrap();
-    database.sql("DROP TABLE rebase.atlas_schema_revisions; DROP FUNCTION rebase.stamp_column, rebase.search_words, rebase.search_strings; \
+    database.sql("DROP TABLE rebase.atlas_schema_revisions, rebase.api_keys, rebase.refresh_tokens, rebase.mcp_grants CASCADE; \
+                  DROP FUNCTION rebase.iso, rebase.stamp_column, rebase.search_words, rebase.search_strings; \
                   UPDATE rebase.schema_meta SET value = '1' WHERE key = 'mcp_format'").await.unwrap();
     crate::support::rebase(database.url(), &crate::support::COUNT_NOTES).await.success();
     let files = Files::new(&[(
@@ -239,7 +240,7 @@ async fn a_database_of_the_first_format_is_served_as_it_is_and_upgraded_by_a_pus
             .sql("SELECT value FROM rebase.schema_meta WHERE key = 'mcp_format'")
             .await
             .unwrap(),
-        "2"
+        "3"
     );
     assert_eq!(database.sql("SELECT * FROM notes").await.unwrap(), rows);
 }

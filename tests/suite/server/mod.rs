@@ -1,0 +1,16 @@
+//! `rebase serve`, as a process of its own, over real HTTP.
+
+mod access;
+mod accounts;
+mod administration;
+mod endpoint;
+mod factors;
+mod keys;
+mod mocks;
+mod oauth;
+mod operation;
+mod outsiders;
+mod reading;
+mod revocation;
+mod site;
+mod writing;
