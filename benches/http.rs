@@ -97,7 +97,7 @@ async fn in_process(session: &Session, case: Case, id: u32) -> Result<()> {
             session.list("orders", &Query::parse(&query)?).await?;
         }
         Case::Update => {
-            drop(session.update("orders", &id.into(), &object("total", id.into())).await?)
+            drop(session.update("orders", &id.into(), &object("total", id.into())).await?);
         }
         Case::Insert => drop(session.create("orders", &object("total", id.into())).await?),
     }
@@ -174,14 +174,16 @@ async fn main() -> Result<()> {
         ("update", Case::Update),
         ("insert", Case::Insert),
     ] {
-        let mut rates = [[0; ROUNDS]; 3];
-        for round in 0..ROUNDS {
-            rates[0][round] =
-                calls_a_second(async |id| in_process(&session, case, id).await).await?;
-            rates[1][round] = calls_a_second(async |id| site.by_rest(case, id).await).await?;
-            rates[2][round] = calls_a_second(async |id| site.by_mcp(case, id).await).await?;
+        let mut rounds = [[0; 3]; ROUNDS];
+        for round in &mut rounds {
+            *round = [
+                calls_a_second(async |id| in_process(&session, case, id).await).await?,
+                calls_a_second(async |id| site.by_rest(case, id).await).await?,
+                calls_a_second(async |id| site.by_mcp(case, id).await).await?,
+            ];
         }
-        let [direct, rest, mcp] = rates.map(|mut rates| *rates.select_nth_unstable(ROUNDS / 2).1);
+        let [direct, rest, mcp] = [0, 1, 2]
+            .map(|way| rounds.select_nth_unstable_by_key(ROUNDS / 2, |round| round[way]).1[way]);
         println!("| {name} | {direct} | {rest} | {mcp} |");
     }
     let (rows, started) = (json!({ "rows": vec![json!({ "total": 1 }); 1000] }), Instant::now());

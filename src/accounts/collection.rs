@@ -89,7 +89,7 @@ impl Actor {
         };
         Ok(match (finishing.await, written.to_value()) {
             (Ok(Value::Object(way_in)), Value::Object(row)) => {
-                Written::Row(Value::from_iter(row.into_iter().chain(way_in)).to_string())
+                Written::Row(row.into_iter().chain(way_in).collect::<Value>().to_string())
             }
             (Ok(_), _) => written,
             (Err(error), _) => {

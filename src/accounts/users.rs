@@ -225,13 +225,12 @@ impl Actor {
         let counting =
             format!("SELECT to_json(({}))", cascade::dependents_touched(&directory.table, &[]));
         let before: String = owner.json(&counting, &[]).await?;
-        owner.run(&format!("DELETE FROM {} WHERE {} = $1", directory.table, directory.key), &[uid]).await.map_err(|mut error| {
-            if error.code.is_postgres("23503") {
-                error.message = "Other rows still point at this account. Delete or move those first, or disable it.".to_owned();
-                error = error.with(json!({ "referenced": true }));
-            }
-            error
-        })?;
+        let deleting = format!("DELETE FROM {} WHERE {} = $1", directory.table, directory.key);
+        owner.run(&deleting, &[uid]).await.map_err(|error| {
+if !error.code.is_postgres("23503") { return error; }
+let advice = "Other rows still point at this account. Delete or move those first, or disable it.";
+error.code.because(advice).with(json!({ "referenced": true }))
+})?;
         if self.caller().is_agent()
             && (before == "unknown" || owner.json::<String>(&counting, &[]).await? != before)
         {
@@ -332,7 +331,9 @@ impl Directory {
             // Or enabling it again would bring its old sessions back.
             None if after.is_disabled && !before.is_disabled => self.revoke_all(owner, uid).await?,
             None if after.email != before.email => {
-                owner.run("DELETE FROM rebase.password_reset_tokens WHERE uid = $1", &[uid]).await?
+                owner
+                    .run("DELETE FROM rebase.password_reset_tokens WHERE uid = $1", &[uid])
+                    .await?;
             }
             None => return Ok(after),
         }

@@ -96,7 +96,7 @@ impl Control {
         sql: &str,
         parameters: &[&str],
     ) -> Result<Vec<T>> {
-        let client = pool::take(&self.pool).await?;
+        let client = self.take().await?;
         Owner(&client).rows(sql, parameters).await
     }
 
@@ -114,11 +114,16 @@ impl Control {
     }
 
     async fn begin_with(&self, turn: Option<OwnedMutexGuard<()>>) -> Result<Held> {
-        let held = Held { client: Some(pool::take(&self.pool).await?), _turn: turn };
+        let held = Held { client: Some(self.take().await?), _turn: turn };
         held.owner()
             .execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '10s'")
             .await?;
         Ok(held)
+    }
+
+    /// Boxed, or every future above it would have room for a whole TLS handshake.
+    async fn take(&self) -> Result<Object<Connector>> {
+        Box::pin(pool::take(&self.pool)).await
     }
 
     pub fn source(&self) -> &Source {
@@ -149,7 +154,7 @@ impl Control {
         &self,
         work: &impl for<'a> Fn(&'a Owner<'a>) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        let mut pooled = pool::take(&self.pool).await?;
+        let mut pooled = self.take().await?;
         let client: &mut Client = &mut pooled;
         // Dropping it, on an error or a cancellation, rolls it back.
         let transaction = client

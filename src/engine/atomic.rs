@@ -87,20 +87,20 @@ impl Session {
                         .commit()
                         .await
                         .map_err(|failure| refusal::of_commit(failure, &catalog))
-                        .and(outcome)
+                        .and(outcome);
                 }
                 Some(transaction) => transaction.roll_back().await,
                 None => {}
             }
             match &outcome {
                 Err(error) if error.code.is_postgres(ALREADY_FAILED) && !is_careful => {
-                    is_careful = true
+                    is_careful = true;
                 }
                 Err(error)
                     if COLLISIONS.iter().any(|state| error.code.is_postgres(state))
                         && retries < RETRIES =>
                 {
-                    retries += 1
+                    retries += 1;
                 }
                 _ => return outcome,
             }

@@ -40,11 +40,8 @@ impl Answer {
     pub fn into_response(self) -> Response {
         let mut response =
             json_response(StatusCode::from_u16(self.status).unwrap_or_default(), self.body);
-        for (name, value) in
-            [(header::ETAG, self.tag.as_deref()), (header::CONTENT_TYPE, self.media_type)]
-        {
-            value.into_iter().for_each(|value| set(&mut response, name.clone(), value));
-        }
+        set(&mut response, header::ETAG, self.tag.as_deref());
+        set(&mut response, header::CONTENT_TYPE, self.media_type);
         response
     }
 }
@@ -65,9 +62,13 @@ pub(super) fn json_response(status: StatusCode, body: impl Into<Vec<u8>>) -> Res
     response
 }
 
-/// A value that no header can hold is left out.
-pub(super) fn set(response: &mut Response, name: HeaderName, value: &str) {
-    if let Ok(value) = HeaderValue::from_str(value) {
+/// No value, or one that no header can hold, sets nothing.
+pub(super) fn set<'a>(
+    response: &mut Response,
+    name: HeaderName,
+    value: impl Into<Option<&'a str>>,
+) {
+    if let Some(Ok(value)) = value.into().map(HeaderValue::from_str) {
         response.headers_mut().insert(name, value);
     }
 }
@@ -190,7 +191,7 @@ impl Call {
     pub fn error_response(&self, error: Error) -> Response {
         let (status, wait) = (status_of(&error), retry_after(&error));
         let mut response = self.refusal(status, error).into_response();
-        wait.into_iter().for_each(|seconds| set(&mut response, header::RETRY_AFTER, &seconds));
+        set(&mut response, header::RETRY_AFTER, wait.as_deref());
         if status == StatusCode::UNAUTHORIZED {
             set(&mut response, header::WWW_AUTHENTICATE, "Bearer");
         }

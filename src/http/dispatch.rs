@@ -111,7 +111,7 @@ async fn dispatch(
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    set(&mut response, REQUEST_ID, call.id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+    set(&mut response, REQUEST_ID, &*call.id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
     call.server.metrics.record(&call, response.status(), started.elapsed());
     response
 }

@@ -68,6 +68,6 @@ fn challenge(call: &Call, response: &mut Response, fault: &str, scope: &str) {
     set(
         response,
         header::WWW_AUTHENTICATE,
-        &format!(r#"Bearer {fault}resource_metadata="{metadata}", scope="{scope}""#),
+        &*format!(r#"Bearer {fault}resource_metadata="{metadata}", scope="{scope}""#),
     );
 }

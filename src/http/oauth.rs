@@ -133,7 +133,7 @@ pub(super) fn refusal(call: &Call, refused: Refusal) -> Response {
                 status => (status, error.code.to_string().to_lowercase(), retry_after(&error)),
             };
             let mut response = error_response(status, &name, &call.shown(error));
-            wait.into_iter().for_each(|seconds| set(&mut response, header::RETRY_AFTER, &seconds));
+            set(&mut response, header::RETRY_AFTER, wait.as_deref());
             response
         }
     }

@@ -32,7 +32,7 @@ pub(super) async fn document(call: &Call) -> Result<Answer> {
     };
     let (mut paths, mut schemas) = (json!({}), json!({ "Error": error_schema() }));
     let mut add = |path: &str, route: &Route, collection| {
-        paths[path][route.method.to_lowercase()] = operation(path, route, collection)
+        paths[path][route.method.to_lowercase()] = operation(path, route, collection);
     };
     let (of_collections, others): (Vec<_>, Vec<_>) =
         call.server.routes().partition(|route| route.path.contains("{collection}"));
@@ -95,7 +95,7 @@ fn places<'c>(
 }
 
 fn operation(path: &str, route: &Route, collection: Option<&Collection>) -> Value {
-    let named = |kind: &str| json!({ "$ref": format!("#/components/schemas/{}", collection.map(|own| schema_name(own, kind)).unwrap_or_default()) });
+    let reference = |kind: &str| json!({ "$ref": format!("#/components/schemas/{}", collection.map(|own| schema_name(own, kind)).unwrap_or_default()) });
     let as_json = |schema: Value| json!({ "application/json": { "schema": schema } });
     let in_query =
         |name: &str, schema: Value| json!({ "name": name, "in": "query", "schema": schema });
@@ -104,8 +104,8 @@ fn operation(path: &str, route: &Route, collection: Option<&Collection>) -> Valu
     let body = match route.input {
         Input::Nothing => None,
         Input::Body(schema) => Some(schema()),
-        Input::NewRow => Some(named("New")),
-        Input::Changes => Some(named("Changes")),
+        Input::NewRow => Some(reference("New")),
+        Input::Changes => Some(reference("Changes")),
         Input::Query(schema) => {
             parameters.extend(
                 schema()["properties"]
@@ -139,11 +139,11 @@ fn operation(path: &str, route: &Route, collection: Option<&Collection>) -> Valu
     match route.input {
         Input::Reading(names) if names.contains(&"after") => {
             success["content"] = as_json(
-                json!({ "type": "object", "properties": { "data": { "type": "array", "items": named("Row") }, "meta": { "type": "object" } } }),
+                json!({ "type": "object", "properties": { "data": { "type": "array", "items": reference("Row") }, "meta": { "type": "object" } } }),
             );
         }
         Input::Reading(["fields", ..]) | Input::NewRow | Input::Changes => {
-            success["content"] = as_json(named("Row"))
+            success["content"] = as_json(reference("Row"));
         }
         _ => {}
     }

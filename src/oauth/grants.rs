@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{OAuth, Refusal, refusal};
-use crate::accounts::{GrantClaims, Purpose, granted_scopes, secret};
+use crate::accounts::{Account, GrantClaims, Purpose, granted_scopes, secret};
 use crate::db::Held;
 use crate::error::Result;
 use crate::scope::Scopes;
@@ -112,26 +112,16 @@ impl OAuth {
             && grant.client_id == client.id
             && (is_refresh || grant.is_proved_by(form));
         let seconds = |text: &str| text.parse().unwrap_or(f64::INFINITY);
-        match account.filter(|account| {
-            is_good && !account.is_disabled && seconds(&grant.issued_at) >= seconds(&account.epoch)
-        }) {
-            Some(account) => {
-                self.issue(
-                    held,
-                    grant,
-                    account.roles,
-                    Some(form.scope.trim()).filter(|scope| is_refresh && !scope.is_empty()),
-                )
-                .await
-            }
-            None => {
-                held.owner()
-                    .run("DELETE FROM rebase.mcp_grants WHERE id = $1", &[&grant.id])
-                    .await?;
-                held.commit().await?;
-                Err(invalid())
-            }
-        }
+        let is_live = |account: &Account| {
+            !account.is_disabled && seconds(&grant.issued_at) >= seconds(&account.epoch)
+        };
+        let Some(account) = account.filter(|account| is_good && is_live(account)) else {
+            held.owner().run("DELETE FROM rebase.mcp_grants WHERE id = $1", &[&grant.id]).await?;
+            held.commit().await?;
+            return Err(invalid());
+        };
+        let narrowed = Some(form.scope.trim()).filter(|scope| is_refresh && !scope.is_empty());
+        self.issue(held, grant, account.roles, narrowed).await
     }
 
     /// RFC 7009: a token that is unknown, or another client's, is no error.

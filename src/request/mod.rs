@@ -102,10 +102,10 @@ impl Query {
                 ("deleted", Some("include")) => query.trash = Trash::Included,
                 ("deleted", Some("only")) => query.trash = Trash::Only,
                 ("searchExplain", _) => {
-                    query.explains_search = flag(value).ok_or_else(|| misused(name, value))?
+                    query.explains_search = flag(value).ok_or_else(|| misused(name, value))?;
                 }
                 ("distinct", _) => {
-                    query.is_distinct = flag(value).ok_or_else(|| misused(name, value))?
+                    query.is_distinct = flag(value).ok_or_else(|| misused(name, value))?;
                 }
                 ("vector_search" | "vector" | "vector_distance" | "vector_threshold", _) => {
                     query.nearest = Some(Box::new(Nearest::parse(parameters)?));

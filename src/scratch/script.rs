@@ -82,7 +82,7 @@ impl Script {
                     Some(role) => {
                         owner
                             .execute(&format!("CREATE ROLE {}", identifier(made.push_mut(role))))
-                            .await?
+                            .await?;
                     }
                     None if statement.makes_what_is_provided(&error) => break,
                     None if error.message.contains("schema \"auth\"") => {
@@ -152,7 +152,7 @@ fn statements(script: &str) -> Vec<Statement<'_>> {
                         .next()
                         .is_some_and(|last| last.eq_ignore_ascii_case("begin")) =>
                 {
-                    blocks += 1
+                    blocks += 1;
                 }
                 "case" if blocks > 0 => blocks += 1,
                 "end" => blocks = blocks.saturating_sub(1),

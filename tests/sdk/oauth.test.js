@@ -17,6 +17,7 @@ import { addAuthenticator, addPerson } from "./support/people.js";
 import { listen, openServer } from "./support/server.js";
 
 const CODE = "Code from your authenticator";
+const [WRITE, DELETE] = ["Add and change data, wherever you may", "Delete data, wherever you may"];
 const PATIENCE_MS = 5000;
 
 const skip = skipWithout(CHROMIUM, "There is no `chromium` on the PATH.");
@@ -75,7 +76,7 @@ test("OAuth, from the SDK and a browser", { skip }, async (t) => {
       ]);
       assert.equal(agent.client.transport.protocolVersion, protocol);
       const { tools } = await agent.client.listTools();
-      assert.ok(tools.some((tool) => tool.name === "query_collection"));
+      assert.ok(tools.length > 0 && tools.every(({ annotations }) => annotations.readOnlyHint));
       await assertSeesOnlyOwn(agent, person);
     });
 
@@ -97,6 +98,22 @@ test("OAuth, from the SDK and a browser", { skip }, async (t) => {
       assert.deepEqual(await agent.data("count_documents", theirs), { count: 0 });
       const byId = { collection: "posts", id: String(person.draft.id) };
       await assert.rejects(agent.text("get_document", byId), /not found/i);
+    });
+
+    await t.test(`${name} asks only to read, and gets what else the person ticks`, async (t) => {
+      const { app, page } = await ask(t, { sdk });
+      await field(page, WRITE).check();
+      await signIn(page, person);
+      assert.ok(await field(page, WRITE).isChecked());
+      await submit(page, "Allow", { [CODE]: recoveryCodes[1] });
+      const agent = await app.finish(page);
+      assert.equal(app.kept.tokens.scope, "data:read data:write");
+      // A refresh must not narrow the grant to what the SDK asked for.
+      app.kept.tokens.access_token = "worn-out";
+      const post = { collection: "posts", id: String(person.draft.id) };
+      const saved = await agent.data("update_document", { ...post, data: { content: name } });
+      assert.equal(saved.content, name);
+      await assert.rejects(agent.text("delete_document", post), /data:delete/);
     });
 
     await t.test(`${name} refreshes a token that is refused, and carries on`, async (t) => {
@@ -182,6 +199,8 @@ test("OAuth, from the SDK and a browser", { skip }, async (t) => {
     for (const [control, keys] of [
       [field(page, "Email address"), person.email],
       [field(page, "Password"), person.password],
+      [field(page, WRITE), ""],
+      [field(page, DELETE), " "],
       [page.getByRole("button", { name: "Allow" }), ""],
       [page.getByRole("button", { name: "Deny" }), ""],
     ]) {
@@ -189,10 +208,11 @@ test("OAuth, from the SDK and a browser", { skip }, async (t) => {
       await focused(control);
       await page.keyboard.type(keys);
     }
-    for (const key of ["Shift+Tab", "Shift+Tab", "Enter"]) await page.keyboard.press(key);
+    for (const key of ["Shift+Tab", "Enter"]) await page.keyboard.press(key);
     await focused(field(page, CODE));
     await page.keyboard.type(`${nextCode}\n`);
     await assertSeesOnlyOwn(await app.finish(page), person);
+    assert.match(app.kept.tokens.scope, /data:delete/);
   });
 
   await t.test("HTML in an app's name stays text, and a long name wraps", async (t) => {
@@ -249,8 +269,8 @@ test("OAuth, from the SDK and a browser", { skip }, async (t) => {
     await inspect(tab, "password-set");
 
     await tab.goto(link);
-    await submit(tab, "Set the password", { "New password": "Yet-another-3" });
-    assert.equal(await heading(tab), "This cannot go on");
+    assert.match(await alertIn(tab), /used already/);
+    await focused(field(tab, "Email address"));
     await inspect(tab, "spent-link");
 
     await assert.rejects(earlier.client.listTools(), CURRENT_SDK.Unauthorized);

@@ -23,14 +23,14 @@ use crate::scope::{self, DATA_DELETE, DATA_READ, DATA_WRITE};
 struct Consent<'a> {
     app: &'a str,
     request: &'a Authorization,
-    form: &'a Decision,
+    form: &'a Form,
     error: Option<String>,
     sends_mail: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Decision {
+struct Form {
     request_token: String,
     decision: String,
     /// From a program that has signed the person in itself.
@@ -51,11 +51,11 @@ struct Offer {
     is_ticked: bool,
 }
 
-impl Decision {
+impl Form {
     fn offers(&self, request: &Authorization) -> Vec<Offer> {
         let all = [
-            ("also_write", DATA_WRITE, "Add and change what you may", &self.also_write),
-            ("also_delete", DATA_DELETE, "Delete what you may", &self.also_delete),
+            ("also_write", DATA_WRITE, "Add and change data, wherever you may", &self.also_write),
+            ("also_delete", DATA_DELETE, "Delete data, wherever you may", &self.also_delete),
         ];
         let offer = |(name, scope, label, given): (_, _, _, &String)| Offer {
             name,
@@ -73,7 +73,7 @@ impl Decision {
 }
 
 enum Progress {
-    Proved(Held, Box<Account>),
+    Proved(Box<Held>, Box<Account>),
     /// With the token that stands for the password.
     NeedsCode(String),
 }
@@ -83,8 +83,8 @@ impl Consent<'_> {
         let wish = |(action, target): (&str, Option<&str>)| {
             let place = target.map(|name| format!(" in “{name}”")).unwrap_or_default();
             match action {
-                DATA_WRITE => format!("Add and change what you may{place}"),
-                DATA_DELETE => format!("Delete what you may{place}"),
+                DATA_WRITE => format!("Add and change data{place}, wherever you may"),
+                DATA_DELETE => format!("Delete data{place}, wherever you may"),
                 _ => format!("Read the data that you may read{place}"),
             }
         };
@@ -120,7 +120,7 @@ pub(in crate::http) async fn ask(call: &Call) -> Response {
             Ok(request) => Ok(show(
                 call,
                 &request,
-                &Decision { request_token: oauth.seal(&request)?, ..Decision::default() },
+                &Form { request_token: oauth.seal(&request)?, ..Form::default() },
                 None,
             )),
             Err(Denial::Redirected(url)) => Ok(redirect(StatusCode::FOUND, &url)),
@@ -132,7 +132,7 @@ pub(in crate::http) async fn ask(call: &Call) -> Response {
 
 pub(in crate::http) async fn decide(call: &Call) -> Response {
     let deciding = async {
-        let (oauth, mut form) = (call.oauth()?, call.form::<Decision>()?);
+        let (oauth, mut form) = (call.oauth()?, call.form::<Form>()?);
         let mut request = oauth.unseal(&form.request_token).await?;
         // After a password, the status must be one at which no browser would send the form on.
         let status =
@@ -149,10 +149,10 @@ pub(in crate::http) async fn decide(call: &Call) -> Response {
                     .map(|offer| offer.scope);
                 request.scopes =
                     request.scopes.iter().chain(added.map(|scope| -> &str { scope })).collect();
-                redirect(status, &oauth.allow(&request, held, &account).await?)
+                redirect(status, &oauth.allow(&request, *held, &account).await?)
             }
             Ok(Progress::NeedsCode(mfa_token)) => {
-                show(call, &request, &Decision { mfa_token, ..form }, None)
+                show(call, &request, &Form { mfa_token, ..form }, None)
             }
             Err(error) if !form.session_token.is_empty() && status_of(&error).is_client_error() => {
                 redirect(status, &oauth.deny(&request))
@@ -163,7 +163,7 @@ pub(in crate::http) async fn decide(call: &Call) -> Response {
     deciding.await.unwrap_or_else(|refusal| trouble(call, refusal))
 }
 
-async fn identify(call: &Call, form: &mut Decision) -> Result<Progress> {
+async fn identify(call: &Call, form: &mut Form) -> Result<Progress> {
     let accounts = call.accounts();
     let (held, account) = if !form.session_token.is_empty() {
         accounts.verify(&form.session_token, Channel::App).await?.hold_assured().await?
@@ -183,10 +183,10 @@ async fn identify(call: &Call, form: &mut Decision) -> Result<Progress> {
         };
         accounts.check_code(&pending, None, &form.code).await?
     };
-    Ok(Progress::Proved(held, Box::new(account)))
+    Ok(Progress::Proved(Box::new(held), Box::new(account)))
 }
 
-fn show(call: &Call, request: &Authorization, form: &Decision, error: Option<Error>) -> Response {
+fn show(call: &Call, request: &Authorization, form: &Form, error: Option<Error>) -> Response {
     let status =
         error.as_ref().map_or(StatusCode::OK, |error| status_of(error).max(StatusCode::FORBIDDEN));
     let sends_mail =

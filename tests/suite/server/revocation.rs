@@ -50,7 +50,7 @@ async fn deletion_stops_it_even_if_the_uid_is_given_out_again() {
 #[tokio::test]
 async fn deletion_by_plain_sql_stops_it() {
     let (_site, key) = assert_stops(async |site, _, _| {
-        drop(site.app.sql("DELETE FROM rebase.users WHERE id = 'ann'").await)
+        drop(site.app.sql("DELETE FROM rebase.users WHERE id = 'ann'").await);
     })
     .await;
     assert!(key.is_shut_out_of_mcp().await);
@@ -71,7 +71,7 @@ async fn disabling_stops_it_and_enabling_does_not_bring_it_back() {
 #[tokio::test]
 async fn signing_out_everywhere_stops_it() {
     let (_site, key) = assert_stops(async |_, ann, _| {
-        drop(ann.send("DELETE /api/auth/sessions", "").await.is(200))
+        drop(ann.send("DELETE /api/auth/sessions", "").await.is(200));
     })
     .await;
     assert!(key.is_shut_out_of_mcp().await);
