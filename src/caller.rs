@@ -211,6 +211,15 @@ impl Caller {
         self.read_only
     }
 
+    /// As the project's code sees them.
+    pub(crate) fn profile(&self) -> Map<String, Value> {
+        let mut profile = self.claims.clone();
+        profile.insert("uid".to_owned(), self.uid.as_str().into());
+        profile.insert("roles".to_owned(), self.roles.as_slice().into());
+        profile.insert("isAnonymous".to_owned(), self.is_guest.into());
+        profile
+    }
+
     /// Those of the settings `names` that this caller does not have.
     pub(crate) fn lacking<'a>(&self, names: &'a [String]) -> Vec<&'a str> {
         let given = self.settings();

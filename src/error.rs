@@ -24,7 +24,7 @@ impl Error {
 }
 
 /// The stable name of a failure. `docs/tools.md` explains each.
-#[derive(Debug, Clone, PartialEq, Eq, strum::Display)]
+#[derive(Debug, Clone, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the manual has them in one table")]
@@ -170,6 +170,26 @@ pub enum Code {
     BatchTooLarge,
     IdempotencyKeyInProgress,
     IdempotencyKeyReused,
+    // The project's own code.
+    NodeUnavailable,
+    CodeFailed,
+    CallbackRejected,
+    NarrowingPending,
+    AggregateMaskedByAfterRead,
+    FunctionNotFound,
+    FunctionFailed,
+    FunctionTimeout,
+    CronJobAlreadyExecuting,
+    // Storage.
+    InvalidStorageKey,
+    InvalidListOptions,
+    UnknownStorageSource,
+    StorageNotConfigured,
+    StorageFailed,
+    // Other projects and processes.
+    UnknownProject,
+    BackendUnreachable,
+    DevServerFailed,
     // The project and its schema.
     InvalidProject,
     DestructiveChange,
@@ -196,6 +216,14 @@ impl Code {
     /// An error of this kind.
     pub fn because(self, message: impl Into<String>) -> Error {
         Error { code: self, message: message.into(), details: None }
+    }
+
+    /// The code that is spelled so.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        let of_postgres = name.strip_prefix("PG_").map(|state| Self::Postgres(state.to_owned()));
+        of_postgres.or_else(|| {
+            <Self as strum::IntoEnumIterator>::iter().find(|code| code.to_string() == name)
+        })
     }
 
     pub(crate) fn is_postgres(&self, state: &str) -> bool {

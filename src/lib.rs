@@ -5,6 +5,7 @@
 //! database of its own. `ARCHITECTURE.md` has the map of the code.
 
 mod accounts;
+mod backend;
 mod backup;
 mod branches;
 mod caller;
@@ -13,6 +14,7 @@ mod catalog;
 pub mod cli;
 mod codegen;
 mod db;
+mod dev;
 mod embedded;
 mod engine;
 mod error;
@@ -31,6 +33,7 @@ mod oauth;
 mod plan;
 mod project;
 mod proof;
+mod registry;
 mod request;
 mod schema;
 mod scope;
@@ -41,6 +44,7 @@ mod text_file;
 mod text_table;
 mod tools;
 mod value;
+mod worker;
 
 pub use caller::Caller;
 pub use catalog::Catalog;

@@ -72,3 +72,10 @@ pub const GRANTS: usize = 100;
 pub const LARGE_BODIES: usize = 8;
 /// Items and members in the JSON of one request, at all depths together.
 pub const JSON_VALUES: usize = 1_000_000;
+
+/// For one callback, with the calls that it makes.
+pub const CALLBACK_TIME: Duration = Duration::from_secs(30);
+/// Callbacks that set off further ones.
+pub const CALLBACK_DEPTH: u8 = 8;
+/// Bytes in one message to or from the project's code.
+pub const WORKER_MESSAGE_BYTES: usize = 64 << 20;

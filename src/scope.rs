@@ -12,6 +12,12 @@ pub const DATA_READ: &str = "data:read";
 pub const DATA_WRITE: &str = "data:write";
 pub const DATA_DELETE: &str = "data:delete";
 pub const DATA: [&str; 3] = [DATA_READ, DATA_WRITE, DATA_DELETE];
+pub const STORAGE_READ: &str = "storage:read";
+pub const STORAGE_WRITE: &str = "storage:write";
+pub const STORAGE_DELETE: &str = "storage:delete";
+pub const FUNCTIONS_INVOKE: &str = "functions:invoke";
+pub const CRON_READ: &str = "cron:read";
+pub const CRON_WRITE: &str = "cron:write";
 pub const USERS_READ: &str = "users:read";
 pub const USERS_WRITE: &str = "users:write";
 pub const SCHEMA_READ: &str = "schema:read";
@@ -27,10 +33,10 @@ pub const DATA_PLANE: [(&str, &str, &str); 7] = [
     (DATA_READ, "Read data", "collection"),
     (DATA_WRITE, "Create and change data", "collection"),
     (DATA_DELETE, "Delete data", "collection"),
-    ("storage:read", "Read files", "source"),
-    ("storage:write", "Upload files", "source"),
-    ("storage:delete", "Delete files", "source"),
-    ("functions:invoke", "Call functions", "function"),
+    (STORAGE_READ, "Read files", "source"),
+    (STORAGE_WRITE, "Upload files", "source"),
+    (STORAGE_DELETE, "Delete files", "source"),
+    (FUNCTIONS_INVOKE, "Call functions", "function"),
 ];
 
 /// What only a role gives. These take no target.
@@ -42,8 +48,8 @@ pub const ADMIN_PLANE: [(&str, &str); 12] = [
     (DATABASE_READ, "See branches"),
     (DATABASE_WRITE, "Manage branches"),
     ("backups:read", "Read backups"),
-    ("cron:read", "See scheduled jobs"),
-    ("cron:write", "Run and pause scheduled jobs"),
+    (CRON_READ, "See scheduled jobs"),
+    (CRON_WRITE, "Run and pause scheduled jobs"),
     (LOGS_READ, "Read logs and metrics"),
     (KEYS_READ, "See API keys"),
     (KEYS_WRITE, "Manage API keys"),

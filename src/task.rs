@@ -1,4 +1,4 @@
-//! Work that must not stop halfway.
+//! Work that runs beside its caller.
 
 use crate::error::{Code, Result};
 
@@ -7,4 +7,13 @@ pub(crate) async fn detached<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     tokio::spawn(work).await.map_err(|cause| Code::InternalError.because(cause.to_string()))?
+}
+
+/// Runs `work`, which blocks, on a thread that serves no request.
+pub(crate) async fn apart<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|cause| Code::InternalError.because(cause.to_string()))?
 }

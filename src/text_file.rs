@@ -43,6 +43,12 @@ pub(crate) fn write_private(path: &Path, text: &str) -> crate::Result<()> {
     replace(path, text, 0o600)
 }
 
+/// The same, for somebody's own file. It keeps its mode, and a link to it stays one.
+pub(crate) fn rewrite(path: &Path, text: &str) -> crate::Result<()> {
+    let mode = path.metadata().map_or(0o666, |metadata| metadata.permissions().mode());
+    replace(&path.canonicalize().unwrap_or(path.to_owned()), text, mode)
+}
+
 fn replace(path: &Path, text: &str, mode: u32) -> crate::Result<()> {
     let directory = path.parent().unwrap_or(path);
     let write = || {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
+use lettre::message::{Mailbox, MultiPart};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use serde_json::{Value, json};
@@ -21,6 +21,15 @@ pub(crate) enum Mailer {
     Smtp(Box<Smtp>, String),
     /// Under `rebase dev`, mail is only kept.
     Outbox(Mutex<VecDeque<Value>>, String),
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Mail {
+    pub to: String,
+    pub subject: String,
+    pub text: Option<String>,
+    pub html: Option<String>,
 }
 
 pub(crate) struct Smtp {
@@ -40,11 +49,11 @@ impl Mailer {
         }
     }
 
-    pub async fn send(&self, to: &str, subject: &str, text: String) -> Result<()> {
+    pub async fn send(&self, mail: Mail) -> Result<()> {
         match self {
             Self::Absent => Err(not_configured()),
             Self::Smtp(smtp, _) => {
-                let sent = tokio::time::timeout(PATIENCE, smtp.send(to, subject, text)).await;
+                let sent = tokio::time::timeout(PATIENCE, smtp.send(mail)).await;
                 sent.unwrap_or_else(|late| Err(late.into())).map_err(|cause| {
                     Code::EmailNotConfigured
                         .because(format!("The mail server did not take the message: {cause}."))
@@ -53,7 +62,7 @@ impl Mailer {
             Self::Outbox(mails, _) => {
                 let mut mails = mails.lock().unwrap_or_else(PoisonError::into_inner);
                 mails.truncate(KEPT_MAILS - 1);
-                mails.push_front(json!({ "to": to, "subject": subject, "text": text }));
+                mails.push_front(json!(mail));
                 Ok(())
             }
         }
@@ -67,7 +76,7 @@ impl Mailer {
 }
 
 impl Smtp {
-    async fn send(&self, to: &str, subject: &str, text: String) -> anyhow::Result<()> {
+    async fn send(&self, Mail { to, subject, text, html }: Mail) -> anyhow::Result<()> {
         type Transport = AsyncSmtpTransport<Tokio1Executor>;
         let is_local = self.host == "localhost"
             || self.host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback());
@@ -84,11 +93,14 @@ impl Smtp {
             .from(self.from.clone())
             .to(Mailbox::new(None, to.parse()?))
             .subject(subject);
-        transport
-            .port(self.port)
-            .build()
-            .send(heading.header(ContentType::TEXT_PLAIN).body(text)?)
-            .await?;
+        let message = match (text, html) {
+            (Some(text), Some(html)) => {
+                heading.multipart(MultiPart::alternative_plain_html(text, html))
+            }
+            (None, Some(html)) => heading.header(ContentType::TEXT_HTML).body(html),
+            (text, None) => heading.header(ContentType::TEXT_PLAIN).body(text.unwrap_or_default()),
+        };
+        transport.port(self.port).build().send(message?).await?;
         Ok(())
     }
 }

@@ -29,7 +29,7 @@ use std::sync::{Arc, Mutex};
 pub(crate) use actor::{Actor, Credential};
 pub(crate) use directory::Account;
 pub(crate) use issuer::OutsideIssuer;
-pub(crate) use mail::{Mailer, Smtp};
+pub(crate) use mail::{Mail, Mailer, Smtp};
 pub(crate) use settings::{Registration, Settings};
 pub(crate) use token::{GrantClaims, Purpose, Signer, granted_scopes};
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::directory::{Directory, VALID_FROM, revoked};
 use super::sessions::{Device, wrong_password};
-use super::{Account, Accounts, Actor, password, secret};
+use super::{Account, Accounts, Actor, Mail, password, secret};
 use crate::db::Owner;
 use crate::error::{Code, Error, Result};
 
@@ -128,7 +128,7 @@ impl Accounts {
             "{opening} at {app}. Choose a password here:\n\n{site}/reset-password?token={token}\n\n\
              The link works once, for {lifetime}. If you did not expect this mail, you can ignore it.\n"
         );
-        mailer.send(&account.email, &subject, text).await
+        mailer.send(Mail { to: account.email.clone(), subject, text: Some(text), html: None }).await
     }
 }
 

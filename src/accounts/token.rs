@@ -21,6 +21,7 @@ pub(crate) enum Purpose {
     SecondFactor,
     McpAccess,
     Authorization,
+    Download,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,6 +42,7 @@ impl Purpose {
             Self::Session => None,
             Self::SecondFactor => Some("mfa-pending"),
             Self::McpAccess => Some("mcp-access"),
+            Self::Download => Some("file-read"),
             Self::Authorization => Some("mcp-authorize-request"),
         }
     }

@@ -25,11 +25,7 @@ pub(crate) fn listing(catalog: &Catalog) -> Value {
             "Run `rebase db setup`.",
         ),
         (Code::SchemaDrift, "Not in the database as declared".to_owned(), "Run `rebase db push`."),
-        (
-            Code::CallbacksUnsupported,
-            "With callbacks, which this release cannot run".to_owned(),
-            "",
-        ),
+        (Code::CallbacksUnsupported, "With callbacks on a relation or a junction".to_owned(), ""),
         (Code::InvalidProject, "Misnamed in the overlay".to_owned(), "Correct rebase.json."),
     ];
     let note = |(code, cause, remedy): &(Code, String, &str)| {

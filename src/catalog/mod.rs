@@ -11,7 +11,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::error::{Code, Error, Result, quoted, suggest};
-use crate::model::{Look, RelationKind, TableName};
+use crate::model::{Hook, Look, RelationKind, TableName};
+use crate::request::Filter;
 use crate::scope::{self, DATA_READ, Scopes};
 use crate::value::ValueType;
 use rules::{FieldRules, Rules};
@@ -30,6 +31,8 @@ pub struct Catalog {
     by_name: Arc<HashMap<String, usize>>,
     /// Set if they leave some collection or action out.
     scopes: Option<Arc<Scopes>>,
+    /// What `beforeQuery` has returned during one call, by table. Until then, that cannot be planned for.
+    pub(crate) narrowings: Vec<(u32, Option<Arc<Filter>>)>,
 }
 
 /// A table or a view.
@@ -192,6 +195,7 @@ impl Catalog {
             collections,
             by_name,
             scopes: None,
+            narrowings: Vec::new(),
         }
     }
 
@@ -205,6 +209,11 @@ impl Catalog {
             }
             None => self,
         }
+    }
+
+    /// Whether any collection's rows pass through `afterRead`.
+    pub(crate) fn has_masks(&self) -> bool {
+        self.collections.iter().any(Collection::is_masked)
     }
 
     pub(crate) fn is_same_version(&self, other: &Self) -> bool {
@@ -320,6 +329,10 @@ impl Collection {
         TableName::new(&self.schema, &self.table)
     }
 
+    pub fn is_masked(&self) -> bool {
+        self.rules.hooks.has(Hook::AfterRead)
+    }
+
     pub fn hide(&mut self) {
         (self.is_named, self.is_hidden) = (false, true);
     }
@@ -386,6 +399,11 @@ impl Field {
     /// Makes it as if it did not exist. It still gets its default and its stamp.
     pub fn hide(&mut self) {
         (self.access, self.rules.refusal) = (FieldAccess::NONE, None);
+    }
+
+    /// Whether callbacks see it, even if their caller does not.
+    pub fn is_served_to_code(&self) -> bool {
+        self.access.read || self.is_granted && self.rules.property.is_some()
     }
 
     /// Whether its type is pgvector's.

@@ -1,14 +1,18 @@
 //! What a collection's file adds to its table, as it applies to one kind of caller.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::error::Code;
-use crate::model::{Property, Search, Tenant};
+use crate::model::{Hooks, Property, Search, Tenant};
 
 #[derive(Debug, Default)]
 pub(crate) struct Rules {
     /// Whether its rows are accounts, so that writing them is user administration.
     pub holds_accounts: bool,
+    pub hooks: Hooks,
+    /// The module that has the callbacks.
+    pub file: PathBuf,
     pub soft_delete: Option<SoftDelete>,
     /// With the position of its field. Absent for a caller who holds a role that bypasses it.
     pub tenant: Option<(usize, Tenant)>,

@@ -31,6 +31,9 @@ pub(super) struct Options {
     /// The database to put in .env [default: the project gets an embedded one]
     #[arg(long, value_name = "URL")]
     database_url: Option<String>,
+    /// Also set up these coding agents, as `rebase skills install --mcp` does
+    #[arg(short, long = "agent", value_name = "AGENT", value_delimiter = ',', ignore_case = true)]
+    agents: Vec<super::skills::Agent>,
     /// Also run `git init`
     #[arg(short, long)]
     git: bool,
@@ -143,7 +146,7 @@ pub(super) async fn run(options: Options) -> Result<()> {
     }
     append(
         &directory.join(".gitignore"),
-        &[".env", ".rebase/", "backups/"].map(str::to_owned),
+        &[".env", ".rebase/", "backups/", "uploads/"].map(str::to_owned),
         0o666,
     )?;
     append(&directory.join(".env"), &settings, 0o600)?;
@@ -157,6 +160,8 @@ pub(super) async fn run(options: Options) -> Result<()> {
             "The project was created, but `git init` failed"
         );
     }
+
+    super::skills::install(&directory, &options.agents, true)?;
 
     let preparation = match (is_embedded, options.headless) {
         (true, _) => "",

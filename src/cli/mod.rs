@@ -8,8 +8,10 @@ mod keys;
 mod options;
 mod proof;
 mod query;
+mod reload;
 mod schema;
 mod serve;
+mod skills;
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
@@ -20,7 +22,6 @@ use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::engine::Engine;
 use crate::manage::Generated;
 use options::ServerOptions;
 
@@ -46,6 +47,9 @@ enum Command {
     Demo(demo::Options),
     /// Create a project
     Init(init::Options),
+    /// Teach coding agents about this project, and give their clients this server
+    #[command(subcommand)]
+    Skills(skills::Command),
     /// Serve MCP on standard input and output
     Mcp(ServerOptions),
     /// Serve /mcp, accounts and the REST API, for production
@@ -124,8 +128,9 @@ async fn run(command: Command) -> Result<()> {
         Command::Demo(options) => demo::run(options).await,
         Command::Mcp(server) => {
             let toolbox = server.toolbox()?;
-            let engine = toolbox.engine().clone();
-            unless_interrupted(&engine, crate::mcp::serve_stdio(toolbox)).await?.unwrap_or(Ok(()))
+            unless_interrupted(toolbox.settle(), crate::mcp::serve_stdio(toolbox.clone()))
+                .await?
+                .unwrap_or(Ok(()))
         }
         Command::Serve(options) => serve::run(options, false).await,
         Command::Dev(options) => serve::run(options, true).await,
@@ -137,6 +142,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Access(options) => proof::access(options).await,
         Command::Explain(options) => proof::explain(options).await,
         Command::Db(command) => db::run(command).await,
+        Command::Skills(command) => skills::run(command),
         Command::Init(options) => init::run(options).await,
         Command::Schema(command) => schema::run(command).await,
         Command::GenerateSdk(options) => schema::generate(Generated::SdkTypes, options).await,
@@ -164,7 +170,7 @@ fn confirm(consequence: &str, flag: &str) -> Result<()> {
 
 /// Runs `work`, or on an interruption drops it and stops its queries, so that none commits later.
 async fn unless_interrupted<T>(
-    engine: &Engine,
+    settling: impl Future<Output = ()>,
     work: impl Future<Output = T>,
 ) -> Result<Option<T>> {
     const PATIENCE: Duration = Duration::from_secs(3);
@@ -173,7 +179,7 @@ async fn unless_interrupted<T>(
         outcome = work => Some(outcome),
         () = interruption()? => None,
     };
-    tokio::time::timeout(PATIENCE, engine.settle()).await.ok();
+    tokio::time::timeout(PATIENCE, settling).await.ok();
     Ok(outcome)
 }
 

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value};
 
@@ -10,7 +10,7 @@ use crate::branches::Branches;
 use crate::caller::Caller;
 use crate::engine::Session;
 use crate::manage::{Report, Workbench};
-use crate::project::Project;
+use crate::project::{Connection, Project};
 use crate::tools::{Gate, Group, Toolbox};
 
 #[derive(Args)]
@@ -118,18 +118,17 @@ pub(super) struct ServerOptions {
 
 impl ServerOptions {
     pub fn toolbox(self) -> Result<Toolbox> {
-        let (caller, project) = (self.session.caller()?, Project::discover()?);
-        let (api_key, SessionOptions { uid, claims, settings, database, .. }) =
-            (project.api_key()?, self.session);
-        ensure!(
-            api_key.is_none() || uid.is_none() && claims.is_none() && settings.is_empty(),
-            "An API key says who the caller is, so it goes with no --as, --claims or --set. Unset REBASE_API_TOKEN, or leave them out"
-        );
-        let (branches, gate) = database.open(&project)?;
-        let session =
-            branches.main.session(if self.read_only { caller.read_only() } else { caller });
-        Ok(Toolbox::of_project(session, gate, &self.tools, branches, project.account_settings())
-            .narrowed_by(api_key))
+        let (caller, SessionOptions { uid, claims, settings, database, .. }) =
+            (self.session.caller()?, self.session);
+        let is_described = uid.is_some() || claims.is_some() || !settings.is_empty();
+        let flags =
+            Connection { database_url: database.database_url, request_role: database.request_role };
+        Project::discover()?.toolbox(
+            if self.read_only { caller.read_only() } else { caller },
+            is_described,
+            flags,
+            &self.tools,
+        )
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) struct SqlOptions {
 
 pub(super) async fn call(CallOptions { tool, arguments, server }: CallOptions) -> Result<()> {
     let toolbox = server.toolbox()?;
-    let reply = unless_interrupted(toolbox.engine(), toolbox.call(&tool, arguments.0)).await?;
+    let reply = unless_interrupted(toolbox.settle(), toolbox.call(&tool, arguments.0)).await?;
     print(reply.context("Interrupted. If the tool writes, check whether it did")??.into_text())
 }
 

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::options::DatabaseOptions;
-use super::{interruption, print};
+use super::{interruption, print, reload};
 use crate::branches::Branches;
-use crate::project::{DevState, Project};
+use crate::dev::{DevState, usual_port};
+use crate::project::Project;
 
 const USUAL_PORT: u16 = 3001;
 const DEV_PORTS_TRIED: u16 = 20;
@@ -28,6 +28,9 @@ pub(super) struct Options {
     /// The address to listen on [default: 0.0.0.0 for serve, 127.0.0.1 for dev]
     #[arg(long, value_name = "ADDRESS")]
     host: Option<IpAddr>,
+    /// Stop when standard input is closed
+    #[arg(long, hide = true)]
+    until_input_ends: bool,
     #[command(flatten)]
     database: DatabaseOptions,
 }
@@ -41,23 +44,20 @@ pub(super) async fn run(options: Options, is_development: bool) -> Result<()> {
         .unwrap_or(if is_development { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED }.into());
     let (first, tries) = match options.port.or(project.port()?) {
         Some(port) => (port, 1),
-        None if is_development => (
-            USUAL_PORT
-                + 4 * u16::from(
-                    Sha256::digest(project.directory().as_os_str().as_encoded_bytes())[0],
-                ),
-            DEV_PORTS_TRIED,
-        ),
+        None if is_development => (usual_port(project.directory()), DEV_PORTS_TRIED),
         None => (USUAL_PORT, 1),
     };
     let listener = listen(SocketAddr::new(host, first), tries).await?;
     let address = listener.local_addr()?;
-    if !is_development {
+    if is_development {
+        Box::pin(reload::catch_up(&branches)).await?;
+    } else {
         // A developer's switch must never move a production server.
         branches = Branches::of(branches.main, None);
     }
-    let (server, accounts) =
+    let (server, backend) =
         project.server(branches, is_development.then_some(address.port())).await?;
+    let (accounts, schedules_cron) = (&backend.accounts, project.schedules_cron()?);
     let announcing = || {
         DevState::announce(
             project.directory(),
@@ -67,9 +67,24 @@ pub(super) async fn run(options: Options, is_development: bool) -> Result<()> {
     };
     let (_state, interrupted) = (is_development.then(announcing).transpose()?, interruption()?);
     print(format_args!("Listening on http://{address}"))?;
-    crate::http::serve(server, listener, interrupted).await;
+    let until_stopped = async {
+        tokio::select! {
+        () = interrupted => {}
+        () = end_of_input(), if options.until_input_ends => {}
+        () = backend.cron.schedule(), if schedules_cron => {}
+        () = reload::watch(&backend.branches), if is_development => {}
+        }
+    };
+    crate::http::serve(server, listener, Box::pin(until_stopped)).await;
+    backend.cron.stop().await;
     tokio::time::timeout(Duration::from_secs(3), accounts.engine.settle()).await.ok();
     Ok(())
+}
+
+async fn end_of_input() {
+    tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink()))
+        .await
+        .ok();
 }
 
 async fn listen(mut address: SocketAddr, mut tries: u16) -> Result<TcpListener> {

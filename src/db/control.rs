@@ -28,7 +28,7 @@ pub(crate) struct Control {
 }
 
 /// The login's hold on the database: in a transaction, unless it comes from a [`Loose`] connection.
-pub(crate) struct Owner<'a>(&'a Client);
+pub(crate) struct Owner<'a>(pub(super) &'a Client);
 
 /// A connection outside any transaction, for statements such as `CREATE DATABASE`.
 pub(crate) struct Loose(ClientWrapper);
@@ -296,7 +296,7 @@ impl Manager for Connector {
 
 /// A parameter in text form, which Postgres reads as whatever type it inferred.
 #[derive(Debug)]
-struct Text<'a>(&'a str);
+pub(super) struct Text<'a>(pub &'a str);
 
 impl ToSql for Text<'_> {
     fn to_sql(

@@ -13,6 +13,7 @@ mod pool;
 mod socket;
 mod tls;
 mod transaction;
+mod unchecked;
 mod verifier;
 
 use std::sync::Arc;

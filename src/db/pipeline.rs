@@ -55,6 +55,10 @@ impl Identity {
         Self { for_writes, for_reads, values }
     }
 
+    pub(super) fn for_writes(&self) -> &str {
+        &self.for_writes
+    }
+
     pub(super) fn values_as<'a>(&'a self, role: &'a str) -> Vec<&'a str> {
         self.values.iter().map(String::as_str).chain([role]).collect()
     }

@@ -73,6 +73,12 @@ impl Transaction {
         outcome
     }
 
+    /// Goes on as somebody else.
+    pub async fn reclaim(&mut self, identity: &Identity, role: &str) -> Result<(), Failure> {
+        let step = Step { text: identity.for_writes(), parameters: &identity.values_as(role) };
+        self.exchange(&[step], 0, &mut drop).await.map(drop).map_err(uncommitted)
+    }
+
     /// Starts an attempt of several statements.
     pub async fn start_attempt(&mut self) -> Result<(), Failure> {
         self.exchange(&[Step::bare(MARK)], 0, &mut drop).await.map(drop).map_err(uncommitted)
@@ -130,6 +136,12 @@ impl Transaction {
         main: usize,
         on_row: &mut (impl FnMut(Row) + Send),
     ) -> Result<u64, Fault> {
+        if !self.lease.connection().is_idle {
+            return Err(Fault::Lost {
+                cause: "an earlier statement was given up".to_owned(),
+                may_have_committed: false,
+            });
+        }
         let exchange = self.lease.connection().exchange(steps, main, on_row);
         let silence =
             Fault::Lost { cause: "the server did not answer".to_owned(), may_have_committed: true };

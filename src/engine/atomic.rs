@@ -5,8 +5,9 @@ use std::sync::Arc;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::{Session, refusal};
+use crate::caller::Caller;
 use crate::catalog::Catalog;
-use crate::db::{Failure, Isolation, Transaction};
+use crate::db::{Failure, Identity, Isolation, Transaction};
 use crate::error::Result;
 use crate::plan::Statement;
 use crate::value::wire::Row;
@@ -17,9 +18,15 @@ const COLLISIONS: [&str; 2] = ["40001", "40P01"];
 
 pub(super) struct Joint {
     /// It begins with the first write, if it has not yet.
-    transaction: Mutex<Option<Transaction>>,
+    transaction: Mutex<Option<Open>>,
     /// Whether the transaction goes on after a statement fails, which costs a savepoint for each.
     pub is_careful: bool,
+}
+
+struct Open {
+    transaction: Transaction,
+    /// Whose identity is in force. A callback can act as the service in between.
+    claimed: Arc<Identity>,
 }
 
 impl Joint {
@@ -55,9 +62,20 @@ impl Joint {
     ) -> Result<Option<MappedMutexGuard<'_, Transaction>>> {
         let mut slot = self.transaction.lock().await;
         if slot.is_none() && writes {
-            *slot = Some(session.begin(catalog, Isolation::Usual).await?);
+            *slot = Some(session.open(session.begin(catalog, Isolation::Usual).await?));
         }
-        Ok(MutexGuard::try_map(slot, Option::as_mut).ok())
+        if let Some(open) =
+            slot.as_mut().filter(|open| !Arc::ptr_eq(&open.claimed, &session.identity))
+        {
+            // The credential was read when the transaction began, and this role could not read it.
+            let mut caller = Caller::clone(&session.caller);
+            caller.proviso = None;
+            open.transaction
+                .reclaim(&session.engine.session(caller).identity(catalog), &catalog.role)
+                .await?;
+            open.claimed = Arc::clone(&session.identity);
+        }
+        Ok(MutexGuard::try_map(slot, |slot| Some(&mut slot.as_mut()?.transaction)).ok())
     }
 }
 
@@ -71,16 +89,33 @@ impl Session {
     where
         F: Future<Output = Result<T>>,
     {
+        self.jointly(isolation, false, work).await
+    }
+
+    /// The same. If it is careful from the start, a statement that fails is no reason to run it again.
+    pub(super) async fn jointly<T, F>(
+        &self,
+        isolation: Isolation,
+        mut is_careful: bool,
+        work: impl Fn(Self) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
         const RETRIES: usize = 3;
         if self.joint.is_some() {
             return work(self.clone()).await;
         }
-        let (mut is_careful, mut retries) = (false, 0);
+        let mut retries = 0;
         loop {
             let catalog = self.current_catalog().await?;
             let transaction = self.begin(&catalog, isolation).await?;
             let session = self.joined(Some(transaction), is_careful);
             let mut outcome = work(session.clone()).await;
+            if let Some(joint) = session.joint.as_ref().filter(|_| outcome.is_ok()) {
+                // Deferred triggers must run as the caller, whoever made the last statement.
+                outcome = joint.transaction(&session, &catalog, false).await.and(outcome);
+            }
             match session.take_transaction().await {
                 Some(transaction) if outcome.is_ok() => {
                     outcome = transaction
@@ -120,12 +155,19 @@ impl Session {
 
     fn joined(&self, transaction: Option<Transaction>, is_careful: bool) -> Self {
         Self {
-            joint: Some(Arc::new(Joint { transaction: Mutex::new(transaction), is_careful })),
+            joint: Some(Arc::new(Joint {
+                transaction: Mutex::new(transaction.map(|transaction| self.open(transaction))),
+                is_careful,
+            })),
             ..self.clone()
         }
     }
 
     async fn take_transaction(&self) -> Option<Transaction> {
-        self.joint.as_ref()?.transaction.lock().await.take()
+        Some(self.joint.as_ref()?.transaction.lock().await.take()?.transaction)
+    }
+
+    fn open(&self, transaction: Transaction) -> Open {
+        Open { transaction, claimed: Arc::clone(&self.identity) }
     }
 }

@@ -70,11 +70,11 @@ impl Session {
         attempt: Attempt<'_>,
     ) -> Result<Explanation> {
         let catalog = self.catalog().await?;
-        let table = Table::root(&catalog, attempt.collection)?;
-        let image = self
-            .own_image(table, attempt.id)
-            .await?
-            .ok_or_else(|| self.not_found(table.collection, attempt.id))?;
+        let table = Table::unnarrowed(&catalog, attempt.collection)?;
+        let finding = self.with_catalog(|catalog| async move {
+            self.own_image(Table::root(&catalog, attempt.collection)?, attempt.id).await
+        });
+        let image = finding.await?.ok_or_else(|| self.not_found(table.collection, attempt.id))?;
         let oid = table.collection.oid;
         let mut depends = self
             .engine
@@ -117,7 +117,7 @@ impl Session {
     ) -> Result<Explanation> {
         let (catalog, operation) = (self.catalog().await?, attempt.operation);
         let mut explanation = Explanation::of(attempt, &self.caller);
-        let table = match Table::root(&catalog, attempt.collection) {
+        let table = match Table::unnarrowed(&catalog, attempt.collection) {
             Err(closed) if matches!(closed.code, Code::Forbidden | Code::NotSetUp) => {
                 return Ok(explanation.denied(closed.message));
             }

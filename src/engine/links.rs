@@ -10,7 +10,6 @@ use crate::limits;
 use crate::plan::links::{LinkEdit, Links, too_many};
 use crate::plan::write::Write;
 use crate::plan::{Statement, read};
-use crate::request::Query;
 use crate::value::render;
 use crate::value::wire::{Row, Unexpected};
 
@@ -72,8 +71,7 @@ impl Linker<'_> {
         // A row can be among its own links, and then they have changed it.
         if write.links.iter().any(|links| std::ptr::eq(links.holder(), write.collection)) {
             let id = key_in(write.collection, &write.shape.fields, &row)?;
-            let (again, _) =
-                read::one(self.catalog, &write.collection.name, &id, &Query::default())?;
+            let again = read::again(self.catalog, write, &id)?;
             return Ok((count, self.run(write.collection, &again).await?.1.pop().or(Some(row))));
         }
         Ok((count, Some(row)))

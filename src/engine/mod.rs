@@ -3,6 +3,8 @@
 
 mod atomic;
 mod batch;
+mod bridge;
+mod callbacks;
 mod catalogs;
 mod explain;
 mod explanation;
@@ -19,6 +21,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(crate) use bridge::Services;
 pub(crate) use catalogs::Known;
 pub(crate) use explain::{Attempt, Image};
 pub use explanation::{Explanation, Outcome};
@@ -26,7 +29,7 @@ pub(crate) use nested::Place;
 pub(crate) use row::entity_tag;
 pub use write::Written;
 
-use crate::caller::Caller;
+use crate::caller::{Caller, Channel};
 use crate::catalog::{Catalog, Collection};
 use crate::db::{Control, Identity, Isolation, Pipeline, PoolOptions, Source, Transaction};
 use crate::error::{Code, Result};
@@ -36,6 +39,8 @@ use crate::plan::Statement;
 use crate::setup::{self, SetupOptions, SetupReport};
 use crate::value::wire::Row;
 use atomic::Joint;
+use bridge::ProjectCode;
+use callbacks::Reading;
 use catalogs::Catalogs;
 
 /// One database, ready for any number of callers. Clones share its pool and its catalog.
@@ -51,6 +56,10 @@ struct Shared {
     files: Option<Arc<ProjectFiles>>,
     /// Set once the embedded database has been brought up to the files.
     started: tokio::sync::OnceCell<()>,
+    /// Shared with the branches.
+    code: Arc<ProjectCode>,
+    /// For the `sql` of the project's code.
+    unchecked: Control,
 }
 
 impl Engine {
@@ -65,12 +74,20 @@ impl Engine {
         pool: PoolOptions,
         files: Option<Arc<ProjectFiles>>,
     ) -> Self {
-        Self::with_pipeline(Pipeline::new(source.clone(), pool), source, exposure, pool, files)
+        let code = Arc::new(ProjectCode::of(files.clone()));
+        Self::with_pipeline(
+            Pipeline::new(source.clone(), pool),
+            source,
+            exposure,
+            pool,
+            files,
+            code,
+        )
     }
 
     /// An engine like this one, for another database of the same server.
     pub(crate) fn on_database(&self, name: &str) -> Self {
-        let (source, Shared { pipeline, exposure, pool, files, .. }) =
+        let (source, Shared { pipeline, exposure, pool, files, code, .. }) =
             (self.source().on_database(name), &*self.0);
         Self::with_pipeline(
             pipeline.sibling(source.clone(), *pool),
@@ -78,6 +95,7 @@ impl Engine {
             exposure.clone(),
             *pool,
             files.clone(),
+            Arc::clone(code),
         )
     }
 
@@ -87,11 +105,14 @@ impl Engine {
         exposure: Exposure,
         pool: PoolOptions,
         files: Option<Arc<ProjectFiles>>,
+        code: Arc<ProjectCode>,
     ) -> Self {
         let (catalogs, started) = Default::default();
         Self(Arc::new(Shared {
             pipeline,
+            unchecked: Control::with(source.clone(), pool),
             control: Control::new(source),
+            code,
             exposure,
             pool,
             catalogs,
@@ -125,6 +146,7 @@ impl Engine {
             caller,
             is_confirmed: Arc::default(),
             joint: None,
+            depth: 0,
         }
     }
 
@@ -155,6 +177,8 @@ pub struct Session {
     /// Whether a statement has run, which shows that the caller's proviso held.
     is_confirmed: Arc<AtomicBool>,
     joint: Option<Arc<Joint>>,
+    /// How many callbacks this call is inside of.
+    depth: u8,
 }
 
 impl Session {
@@ -171,6 +195,17 @@ impl Session {
     /// The same caller, for another request.
     pub(crate) fn anew(&self) -> Self {
         Self { is_confirmed: Arc::default(), ..self.clone() }
+    }
+
+    /// The same caller in the same request, arriving another way.
+    pub(crate) fn by(&self, channel: Channel) -> Self {
+        let mut caller = Caller::clone(&self.caller);
+        caller.channel = channel;
+        Self { caller: Arc::new(caller), ..self.clone() }
+    }
+
+    pub(crate) fn reading_only(&self) -> Self {
+        Self { caller: Arc::new(Caller::clone(&self.caller).read_only()), ..self.clone() }
     }
 
     pub(crate) fn confirm(&self) {
@@ -200,12 +235,28 @@ impl Session {
     where
         F: Future<Output = Result<T>>,
     {
+        self.reading(Reading::ONE, attempt).await
+    }
+
+    /// The same. It also runs again for each `beforeQuery` that turns out to be needed, which is told of `reading`.
+    async fn reading<T, F>(
+        &self,
+        reading: Reading<'_>,
+        attempt: impl Fn(Arc<Catalog>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
         const RETRIES: usize = 3;
 
         let mut catalog = self.current_catalog().await?;
         let mut retries = 0;
         loop {
             let error = match attempt(Arc::clone(&catalog)).await {
+                Err(error) if error.code == Code::NarrowingPending => {
+                    catalog = Box::pin(self.narrowed(&catalog, error, reading)).await?;
+                    continue;
+                }
                 Err(error) if retries < RETRIES && may_follow_ddl(&error.code) => error,
                 result => return result,
             };
@@ -283,6 +334,8 @@ fn may_follow_ddl(code: &Code) -> bool {
             | Code::ReadOnly
             | Code::ScopeMissing
             | Code::CredentialChanged
+            | Code::CallbackRejected
+            | Code::FunctionTimeout
             | Code::RowInTrash
             | Code::ReplyTooLarge
             | Code::StatementTimeout

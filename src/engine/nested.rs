@@ -76,7 +76,7 @@ impl Session {
         mut data: Map<String, Value>,
     ) -> Result<Map<String, Value>> {
         let catalog = self.current_catalog().await?;
-        let table = Table::root(&catalog, &parent.collection)?;
+        let table = Table::unnarrowed(&catalog, &parent.collection)?;
         let relation = table.relation(&parent.relation)?;
         let step = match &relation.steps[..] {
             [step @ Step { or_on, .. }] if or_on.is_empty() && !relation.holds_foreign_key() => {

@@ -6,7 +6,7 @@ use super::Engine;
 use crate::caller::Standing;
 use crate::error::{Code, Result};
 use crate::introspect::{Served, roles};
-use crate::loader::{Definitions, ProjectFiles};
+use crate::loader::{Definitions, Layout, ProjectFiles};
 use crate::schema::Schema;
 use crate::setup::SetupOptions;
 
@@ -18,8 +18,23 @@ impl Engine {
     /// What the project's files say now.
     pub(crate) async fn definitions(&self) -> Result<Option<Arc<Definitions>>> {
         let Some(files) = self.0.files.clone() else { return Ok(None) };
-        let loading = tokio::task::spawn_blocking(move || files.current());
-        loading.await.map_err(|cause| Code::InvalidProject.because(cause.to_string()))?.map(Some)
+        crate::task::apart(move || files.current()).await.map(Some)
+    }
+
+    /// Where the project keeps things, which is known even while a collection file is broken.
+    pub(crate) fn layout(&self) -> Result<Option<Layout>> {
+        self.files()
+            .map(|files| {
+                files.pinned().map_or_else(|| files.layout(), |pinned| Ok(pinned.layout.clone()))
+            })
+            .transpose()
+    }
+
+    /// Gives the database the additive changes of these files.
+    pub(crate) async fn catch_up(&self, definitions: &Definitions) -> Result<()> {
+        let Some(model) = &definitions.model else { return Ok(()) };
+        self.schema(definitions).catch_up(model).await?.into_iter().for_each(crate::notice);
+        Ok(())
     }
 
     pub(crate) fn schema<'a>(&'a self, definitions: &'a Definitions) -> Schema<'a> {
@@ -34,18 +49,9 @@ impl Engine {
 
     /// Gives the embedded database the files' additive changes, once.
     pub(crate) async fn start(&self) -> Result<()> {
-        let starting = async || {
-            if let Some(definitions) = self.definitions().await?
-                && let Some(model) =
-                    definitions.model.as_ref().filter(|_| self.source().is_embedded())
-            {
-                self.schema(&definitions)
-                    .catch_up(model)
-                    .await?
-                    .into_iter()
-                    .for_each(crate::notice);
-            }
-            Ok(())
+        let starting = async || match self.definitions().await? {
+            Some(definitions) if self.source().is_embedded() => self.catch_up(&definitions).await,
+            _ => Ok(()),
         };
         self.0.started.get_or_try_init(|| Box::pin(starting())).await.copied()
     }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::callbacks::Reading;
 use super::page::PageWriter;
 use super::{Session, row};
 use crate::caller::Channel;
@@ -9,7 +10,7 @@ use crate::catalog::{Catalog, Collection, PolicySummary, describe};
 use crate::error::{Code, Error, Result, listed};
 use crate::plan::read::Page;
 use crate::plan::{self, Key, Statement};
-use crate::request::{Aggregation, Query, Trash};
+use crate::request::{Aggregation, Query, Selection, Trash};
 use crate::value::wire::Unexpected;
 
 impl Catalog {
@@ -22,9 +23,13 @@ impl Catalog {
 impl Session {
     /// A page of rows, as `{"data": [...], "meta": {...}}`.
     pub async fn list(&self, collection: &str, query: &Query) -> Result<String> {
-        self.with_catalog(|catalog| async move {
+        self.reading(Reading::of("list", collection, query), |catalog| async move {
             let page = plan::read::page(&catalog, collection, query)?;
-            self.read_page(&catalog, &page, query).await?.finish(|| self.why_empty(page.collection))
+            let json = self
+                .read_page(&catalog, &page, query)
+                .await?
+                .finish(|| self.why_empty(page.collection))?;
+            self.masked(&page.shape, json, true).await
         })
         .await
     }
@@ -36,7 +41,7 @@ impl Session {
         aggregation: &Aggregation,
         query: &Query,
     ) -> Result<String> {
-        self.with_catalog(|catalog| async move {
+        self.reading(Reading::of("aggregate", collection, query), |catalog| async move {
             let page = plan::aggregate::page(&catalog, collection, aggregation, query)?;
             let writer = self.read_page(&catalog, &page, query).await?;
             if aggregation.groups.is_empty() {
@@ -62,7 +67,7 @@ impl Session {
 
     /// How many rows match the query's filter and search, as `{"count": n}`.
     pub async fn count(&self, collection: &str, query: &Query) -> Result<String> {
-        self.with_catalog(|catalog| async move {
+        self.reading(Reading::of("count", collection, query), |catalog| async move {
             let (statement, collection) = plan::read::count(&catalog, collection, query)?;
             let (_, row) = self.run_for_row(&catalog, collection, &statement).await?;
             let count = row.ok_or(Unexpected)?.cell_from_end(0)?.count()?;
@@ -89,7 +94,8 @@ impl Session {
     ) -> Result<(String, String)> {
         // It is read first, so that it is never newer than the row.
         let mut tag = None;
-        if query.selection.fields.is_some() {
+        let Selection { fields, include } = &query.selection;
+        if fields.is_some() || !include.is_empty() && self.current_catalog().await?.has_masks() {
             let whole = Box::pin(self.get(
                 collection,
                 id,
@@ -99,7 +105,8 @@ impl Session {
             tag = Some(row::entity_tag(whole.unwrap_or_default().as_bytes()));
         }
         let (json, extent) = self.get_with_extent(collection, id, query).await?;
-        let tag = tag.unwrap_or_else(|| row::entity_tag(&json.as_bytes()[..extent]));
+        let tag = tag
+            .unwrap_or_else(|| row::entity_tag(&json.as_bytes()[..extent.unwrap_or(json.len())]));
         Ok((json, tag))
     }
 
@@ -116,17 +123,22 @@ impl Session {
         Ok(())
     }
 
+    /// With the length that it would have with only its fields, unless callbacks have rewritten it.
     async fn get_with_extent(
         &self,
         collection: &str,
         id: &Value,
         query: &Query,
-    ) -> Result<(String, usize)> {
-        self.with_catalog(|catalog| async move {
+    ) -> Result<(String, Option<usize>)> {
+        self.reading(Reading::of("get", collection, query), |catalog| async move {
             let (statement, shape) = plan::read::one(&catalog, collection, id, query)?;
             let collection = catalog.collection(collection)?;
             match self.run_for_row(&catalog, collection, &statement).await {
-                Ok((_, Some(row))) => row::to_json_and_extent(&shape, &row),
+                Ok((_, Some(row))) => {
+                    let (json, extent) = row::to_json_and_extent(&shape, &row)?;
+                    let extent = Some(extent).filter(|_| !shape.has_masking());
+                    Ok((self.masked(&shape, json, false).await?, extent))
+                }
                 // An id that the key's type cannot hold.
                 Err(error)
                     if error.code != Code::InvalidFilterValue
@@ -153,17 +165,20 @@ impl Session {
 
     /// Postgres's plan for [`Session::list`], with this caller's policies in it.
     pub async fn explain(&self, collection: &str, query: &Query) -> Result<String> {
-        let catalog = self.catalog().await?;
-        let statement = catalog.translate(collection, query)?.explained();
-        let mut lines = Vec::new();
-        self.run(&catalog, catalog.collection(collection)?, &statement, |row| {
-            lines.extend(
-                row.cells()
-                    .filter_map(|cell| Some(String::from_utf8_lossy(cell.bytes?).into_owned())),
-            );
+        self.catalog().await?;
+        self.reading(Reading::of("list", collection, query), |catalog| async move {
+            let (statement, mut lines) =
+                (catalog.translate(collection, query)?.explained(), Vec::new());
+            self.run(&catalog, catalog.collection(collection)?, &statement, |row| {
+                lines
+                    .extend(row.cells().filter_map(|cell| {
+                        Some(String::from_utf8_lossy(cell.bytes?).into_owned())
+                    }));
+            })
+            .await?;
+            Ok(lines.join("\n"))
         })
-        .await?;
-        Ok(lines.join("\n"))
+        .await
     }
 
     pub(crate) async fn key_names(&self, collection: &str) -> Result<Vec<String>> {

@@ -110,7 +110,8 @@ pub(super) fn too_large(shape: &Shape<'_>, weights: &[usize], rows_that_fit: u64
     /// Left for the key, which always comes, and for punctuation.
     const MARGIN: usize = 128 << 10;
 
-    let mut lightest_first: Vec<_> = std::iter::zip(weights, &shape.fields).collect();
+    let mut lightest_first: Vec<_> =
+        std::iter::zip(weights, &shape.fields).filter(|(_, field)| field.access.read).collect();
     lightest_first.sort_by_key(|(weight, _)| **weight);
     let mut bytes = MARGIN;
     let fitting = lightest_first.iter().take_while(|(weight, _)| {

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use super::{Session, row};
 use crate::catalog::{Catalog, Collection};
 use crate::error::{Code, Error, Result, listed};
+use crate::model::Hook;
 use crate::plan::write::{self, Removal, Returning, Write};
 use crate::plan::{Key, Shape, Table, cascade};
 use crate::request::Trash;
@@ -52,21 +53,34 @@ impl Session {
     pub async fn create(&self, collection: &str, data: &Map<String, Value>) -> Result<Written> {
         self.with_catalog(|catalog| async move {
             let table = Table::to(DATA_WRITE, &catalog, collection)?;
-            let mut write = write::create(table, data, Returning::Row)?;
-            let mut ran = self.run_write(&catalog, &write).await;
-            // Postgres gives the same error whether the insert policy or the select policy objects.
-            if ran.as_ref().is_err_and(|error| error.code == Code::WriteDenied)
-                && write.links.is_empty()
+            if table.collection.rules.hooks.has_any(Hook::OF_SAVES) || table.collection.is_masked()
             {
-                write = write::create(table, data, Returning::Nothing)?;
-                ran = self.run_write(&catalog, &write).await;
+                return Box::pin(self.save_with_callbacks(table, None, data)).await;
             }
-            match ran? {
-                (0, _) => Err(taken_by_trigger(collection)),
-                (_, row) => Ok(shown(&write.shape, row.as_ref())),
-            }
+            Ok(self.insert(table, data).await?.0)
         })
         .await
+    }
+
+    /// The row is as the shape has it, which is with all its fields if the collection has callbacks.
+    pub(super) async fn insert<'c>(
+        &self,
+        table @ Table { catalog, .. }: Table<'c>,
+        data: &Map<String, Value>,
+    ) -> Result<(Written, Shape<'c>)> {
+        let mut write = write::create(table, data, Returning::Row)?;
+        let mut ran = self.run_write(catalog, &write).await;
+        // Postgres gives the same error whether the insert policy or the select policy objects.
+        if ran.as_ref().is_err_and(|error| error.code == Code::WriteDenied)
+            && write.links.is_empty()
+        {
+            write = write::create(table, data, Returning::Nothing)?;
+            ran = self.run_write(catalog, &write).await;
+        }
+        match ran? {
+            (0, _) => Err(taken_by_trigger(&table.collection.name)),
+            (_, row) => Ok((shown(&write.shape, row.as_ref()), write.shape)),
+        }
     }
 
     /// Changes the fields named in `data`, and no others.
@@ -78,17 +92,34 @@ impl Session {
     ) -> Result<Written> {
         self.with_catalog(|catalog| async move {
             let table = Table::to(DATA_WRITE, &catalog, collection)?;
-            let write = write::update(table, id, data)?;
-            match self.run_write(&catalog, &write).await? {
-                (0, _) => Err(Box::pin(self.why_not_updated(table, id, data)).await?),
-                // Or an update that changes nothing would be a way to read.
-                _ if !catalog.allows(DATA_READ, collection) => {
-                    Ok(Written::Unshown(format!("That needs the scope {DATA_READ}.")))
-                }
-                (_, row) => Ok(shown(&write.shape, row.as_ref())),
-            }
+            let written = if table.collection.rules.hooks.has_any(Hook::OF_SAVES)
+                || table.collection.is_masked()
+            {
+                Box::pin(self.save_with_callbacks(table, Some(id), data)).await?
+            } else {
+                self.change(table, id, data).await?.0
+            };
+            // Or an update that changes nothing would be a way to read.
+            Ok(if catalog.allows(DATA_READ, collection) {
+                written
+            } else {
+                Written::Unshown(format!("That needs the scope {DATA_READ}."))
+            })
         })
         .await
+    }
+
+    pub(super) async fn change<'c>(
+        &self,
+        table: Table<'c>,
+        id: &Value,
+        data: &Map<String, Value>,
+    ) -> Result<(Written, Shape<'c>)> {
+        let write = write::update(table, id, data)?;
+        match self.run_write(table.catalog, &write).await? {
+            (0, _) => Err(Box::pin(self.why_not_updated(table, id, data)).await?),
+            (_, row) => Ok((shown(&write.shape, row.as_ref()), write.shape)),
+        }
     }
 
     /// Deletes a row, or moves it to the trash if its collection has one.
@@ -111,40 +142,53 @@ impl Session {
         self.with_catalog(|catalog| async move {
             let trash = if removal == Removal::ForGood { Trash::Included } else { Trash::Excluded };
             let table = Table::to(DATA_DELETE, &catalog, collection)?.with_trash(trash);
-            let (write, nothing) = (write::delete(table, id, removal)?, Map::new());
-            let is_kept = !write.statement.deletes();
-            let look = || Box::pin(self.obstacle(table, id, &nothing));
-            // A trigger may hide the row instead of deleting it, so whether it was there has to
-            // be known beforehand.
-            let is_intercepted = write.collection.intercepts_deletes && !is_kept;
-            if is_intercepted && let Some(missing) = look().await? {
-                return Err(missing);
+            if table.collection.rules.hooks.has_any(Hook::OF_DELETES) {
+                return Box::pin(self.delete_with_callbacks(table, id, removal)).await;
             }
-            match self.run_write(&catalog, &write).await {
-                Ok((0, _)) => {}
-                Err(error) if error.code == Code::DeleteCascades => {
-                    return Err(Box::pin(self.naming_dependents(error, table, id)).await);
-                }
-                Err(error) if error.code == Code::WriteDenied && is_kept => {
-                    return Err(Code::WriteDenied.because(format!(
-                        "The row cannot go to the trash of {collection:?}, as its select and update policies do not pass a deleted row. Nothing changed."
-                    )));
-                }
-                result => return result.map(|_| is_kept),
-            }
-            match look().await? {
-                Some(_) if is_intercepted => Ok(false),
-                Some(missing) => Err(missing),
-                None if is_intercepted => Err(Code::NothingWritten.because(format!(
-                    "Document {} is still in {collection:?}. Either a policy refused the delete, or a \
-                     trigger did something else in its place. Read the row to see.",
-                    Key(id)
-                ))),
-                None if is_kept => Err(self.denied("both update and delete", collection, id)),
-                None => Err(self.denied("delete", collection, id)),
-            }
+            self.take_away(table, id, removal).await
         })
         .await
+    }
+
+    pub(super) async fn take_away(
+        &self,
+        table: Table<'_>,
+        id: &Value,
+        removal: Removal,
+    ) -> Result<bool> {
+        let (collection, write, nothing) =
+            (&table.collection.name, write::delete(table, id, removal)?, Map::new());
+        let is_kept = !write.statement.deletes();
+        let look = || Box::pin(self.obstacle(table, id, &nothing));
+        // A trigger may hide the row instead of deleting it, so whether it was there has to
+        // be known beforehand.
+        let is_intercepted = write.collection.intercepts_deletes && !is_kept;
+        if is_intercepted && let Some(missing) = look().await? {
+            return Err(missing);
+        }
+        match self.run_write(table.catalog, &write).await {
+            Ok((0, _)) => {}
+            Err(error) if error.code == Code::DeleteCascades => {
+                return Err(Box::pin(self.naming_dependents(error, table, id)).await);
+            }
+            Err(error) if error.code == Code::WriteDenied && is_kept => {
+                return Err(Code::WriteDenied.because(format!(
+                        "The row cannot go to the trash of {collection:?}, as its select and update policies do not pass a deleted row. Nothing changed."
+                    )));
+            }
+            result => return result.map(|_| is_kept),
+        }
+        match look().await? {
+            Some(_) if is_intercepted => Ok(false),
+            Some(missing) => Err(missing),
+            None if is_intercepted => Err(Code::NothingWritten.because(format!(
+                "Document {} is still in {collection:?}. Either a policy refused the delete, or a \
+                     trigger did something else in its place. Read the row to see.",
+                Key(id)
+            ))),
+            None if is_kept => Err(self.denied("both update and delete", collection, id)),
+            None => Err(self.denied("delete", collection, id)),
+        }
     }
 
     pub(super) async fn run_write(
@@ -159,7 +203,7 @@ impl Session {
         }
     }
 
-    async fn why_not_updated(
+    pub(super) async fn why_not_updated(
         &self,
         table @ Table { catalog, collection, .. }: Table<'_>,
         id: &Value,

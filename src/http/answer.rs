@@ -106,12 +106,23 @@ pub(super) fn status_of(error: &Error) -> StatusCode {
         | Code::ApiKeySelfManagementForbidden
         | Code::PersonalKeysDisabled
         | Code::PersonalKeyNeedsAccount => 403,
-        Code::NotFound | Code::UnknownCollection => 404,
+        Code::NotFound
+        | Code::UnknownCollection
+        | Code::FunctionNotFound
+        | Code::UnknownStorageSource => 404,
+        Code::CallbackRejected => error
+            .details
+            .as_ref()
+            .and_then(|details| u16::try_from(details["status"].as_u64()?).ok())
+            .unwrap_or(400),
+        Code::StorageNotConfigured => 501,
+        Code::FunctionTimeout => 504,
         Code::UnknownRelation if has("inPath") => 404,
         Code::MethodNotAllowed | Code::CollectionReadOnly => 405,
         Code::RequestTimeout => 408,
         Code::EmailExists
         | Code::UidExists
+        | Code::CronJobAlreadyExecuting
         | Code::RowInTrash
         | Code::DeleteCascades
         | Code::CredentialChanged
@@ -128,6 +139,10 @@ pub(super) fn status_of(error: &Error) -> StatusCode {
         | Code::InvalidProject
         | Code::DestructiveChange
         | Code::SchemaChangeFailed
+        | Code::NodeUnavailable
+        | Code::CodeFailed
+        | Code::NarrowingPending
+        | Code::StorageFailed
         | Code::CallbacksUnsupported => 500,
         Code::Overloaded
         | Code::EmailNotConfigured
@@ -158,7 +173,11 @@ impl Call {
         tracing::error!(request_id = %self.id, code = %error.code, cause, "A request failed");
         match error.code {
             _ if self.server.settings.is_development => error.message,
-            Code::Overloaded | Code::EmailNotConfigured | Code::StatementTimeout => error.message,
+            Code::Overloaded
+            | Code::EmailNotConfigured
+            | Code::StatementTimeout
+            | Code::FunctionTimeout
+            | Code::StorageNotConfigured => error.message,
             Code::WriteOutcomeUnknown => {
                 "The write may or may not have been stored. Read the row before trying again."
                     .to_owned()
@@ -173,7 +192,10 @@ impl Call {
     pub fn refusal(&self, status: StatusCode, error: Error) -> Answer {
         let mut details = error.details.clone().map(|details| *details);
         let code = match &error.code {
-            Code::UnknownCollection => Code::NotFound.to_string(),
+            Code::UnknownCollection => {
+                details.get_or_insert_default()["unknownCollection"] = true.into();
+                Code::NotFound.to_string()
+            }
             Code::Postgres(state) => {
                 details.get_or_insert_default()["dbCode"] = state.as_str().into();
                 error.code.to_string()

@@ -25,6 +25,8 @@ pub(super) struct Call {
     pub route: Option<&'static Route>,
     pub head: Parts,
     pub body: Bytes,
+    /// In place of `body`, for a route that streams it.
+    pub unread: std::sync::Mutex<Option<axum::body::Body>>,
     pub id: Uuid,
     pub peer: IpAddr,
 }

@@ -19,17 +19,19 @@ use uuid::Uuid;
 use super::Server;
 use super::answer::{Answer, set};
 use super::call::Call;
-use super::route::{AsActor, Handler, Limit, Route};
+use super::route::{AsActor, Handler, Limit, Load, Route};
 use crate::accounts::sessions::not_a_person;
 use crate::accounts::{Actor, Credential};
 use crate::caller::{Caller, Channel};
 use crate::error::{Code, Error, Result};
 use crate::limits;
+use crate::tools::AGENT_HEADER;
 
 const BODY_TIME: Duration = Duration::from_secs(30);
 /// How much longer than a statement a whole request may take.
 const GRACE: Duration = Duration::from_secs(30);
 const WITHOUT_CREDENTIAL: Limit = Limit("nobody", 300);
+const LARGE_WITHOUT_CREDENTIAL: Limit = Limit("large", 100);
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// Each request must have its peer's address among its extensions.
@@ -88,6 +90,7 @@ async fn dispatch(
         route: route.as_ref().ok().copied(),
         head,
         body: bytes::Bytes::new(),
+        unread: None.into(),
         id: given_id.unwrap_or_else(Uuid::new_v4),
         peer,
     };
@@ -109,7 +112,7 @@ async fn dispatch(
     };
     let mut response = response.unwrap_or_else(|error| call.refuse(error));
     let headers = response.headers_mut();
-    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     set(&mut response, REQUEST_ID, &*call.id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
     call.server.metrics.record(&call, response.status(), started.elapsed());
@@ -124,10 +127,13 @@ async fn admit(call: &mut Call, route: &Route, body: Body) -> Result<()> {
     if let Some(limit) = route.limit {
         call.count(limit).await?;
     }
-    let (max_bytes, channel) = match route.handler {
-        Handler::Assistant => (limits::MESSAGE_BYTES, Some(Channel::RemoteAgent)),
-        Handler::Data(_) => (limits::MESSAGE_BYTES, Some(Channel::App)),
-        _ => (limits::FORM_BYTES, None),
+    let max_bytes = match route.load {
+        Load::Form => limits::FORM_BYTES,
+        Load::Message | Load::Opaque => limits::MESSAGE_BYTES,
+        Load::Stream => {
+            call.unread = Some(body).into();
+            return Ok(());
+        }
     };
     let too_large = || {
         Code::PayloadTooLarge
@@ -137,12 +143,21 @@ async fn admit(call: &mut Call, route: &Route, body: Body) -> Result<()> {
         return Err(too_large());
     }
     // A stranger must not be able to fill the memory.
-    if let Some(channel) = channel
-        .filter(|_| body.size_hint().upper().is_none_or(|bytes| bytes > limits::FORM_BYTES as u64))
+    if route.load != Load::Form
+        && body.size_hint().upper().is_none_or(|bytes| bytes > limits::FORM_BYTES as u64)
     {
+        let is_mcp = matches!(route.handler, Handler::Assistant);
         match call.bearer() {
-            Some(token) => drop(call.accounts().recognise(token, channel).await?),
-            None if channel == Channel::App && !call.server.settings.requires_credential => {}
+            Some(token) => drop(
+                call.accounts()
+                    .recognise(token, if is_mcp { Channel::RemoteAgent } else { Channel::App })
+                    .await?,
+            ),
+            None if route.load == Load::Opaque
+                || !is_mcp && !call.server.settings.requires_credential =>
+            {
+                call.count(LARGE_WITHOUT_CREDENTIAL).await?
+            }
             None => return Err(no_credential()),
         }
     }
@@ -154,7 +169,7 @@ async fn admit(call: &mut Call, route: &Route, body: Body) -> Result<()> {
         Err(cause) if cause.is::<LengthLimitError>() => return Err(too_large()),
         Err(_) => return Err(Code::BadRequest.because("The body ended early.")),
     };
-    if call.body.starts_with("\u{FEFF}".as_bytes()) {
+    if route.load != Load::Opaque && call.body.starts_with("\u{FEFF}".as_bytes()) {
         call.body = call.body.slice("\u{FEFF}".len()..);
     }
     Ok(())
@@ -167,13 +182,18 @@ async fn respond_in_time(call: &Call, route: &Route) -> Result<Response> {
     let responding = async {
         // Parsed, a body can take sixty times its size.
         let _turn = if call.body.len() > limits::FORM_BYTES {
-            crate::json::check(&call.body)?;
+            if route.load == Load::Message {
+                crate::json::check(&call.body)?;
+            }
             call.server.large_bodies.acquire().await.ok()
         } else {
             None
         };
         Ok(respond(call, route).await)
     };
+    if matches!(route.handler, Handler::Service(_)) {
+        return responding.await;
+    }
     let patience = call.accounts().engine.pool_options().statement_timeout + GRACE;
     tokio::time::timeout(patience, responding).await.map_err(|_| {
         Code::StatementTimeout.because(
@@ -188,6 +208,9 @@ async fn respond(call: &Call, route: &Route) -> Response {
         Handler::OAuth(handle) => return super::oauth::respond(call, handle).await,
         Handler::Assistant => {
             return super::mcp::respond(call).await.unwrap_or_else(|error| call.refuse(error));
+        }
+        Handler::Service(handle) => {
+            return handle(call).await.unwrap_or_else(|error| call.refuse(error));
         }
         Handler::Open(handle) => handle(call).await,
         Handler::Known(handle) => as_holder(call, handle, |_| Ok(())).await,
@@ -217,7 +240,7 @@ async fn as_holder(
     let actor =
         call.accounts().verify(call.bearer().ok_or_else(no_credential)?, Channel::App).await?;
     check(&actor)?;
-    handle(call, &actor).await
+    handle(call, &call.as_it_says(actor)).await
 }
 
 async fn on_data(call: &Call, handle: AsActor) -> Result<Answer> {
@@ -225,10 +248,10 @@ async fn on_data(call: &Call, handle: AsActor) -> Result<Answer> {
     let Some(token) = call.bearer() else {
         let nobody = call.nobody().ok_or_else(no_credential)?;
         call.count(WITHOUT_CREDENTIAL).await?;
-        return handle(call, &nobody.on(engine).await?).await;
+        return handle(call, &call.as_it_says(nobody.on(engine).await?)).await;
     };
     let acting = |actor: Actor| async move {
-        let actor = actor.on(engine).await?;
+        let actor = call.as_it_says(actor.on(engine).await?);
         let Some(key) = call.idempotency_key() else { return handle(call, &actor).await };
         let request = Sha256::new()
             .chain_update(format!("{} {}\n", call.head.method, call.head.uri))
@@ -241,10 +264,32 @@ async fn on_data(call: &Call, handle: AsActor) -> Result<Answer> {
 impl Call {
     /// Whom a request with no credential is made as, if one is let in.
     pub fn nobody(&self) -> Option<Actor> {
-        let mut caller =
-            Some(Caller::user("")).filter(|_| !self.server.settings.requires_credential)?;
+        (!self.server.settings.requires_credential).then(|| self.stranger())
+    }
+
+    pub fn stranger(&self) -> Actor {
+        let mut caller = Caller::user("");
         caller.channel = Channel::App;
-        Some(self.accounts().actor(caller, Credential::Nobody))
+        self.accounts().actor(caller, Credential::Nobody)
+    }
+
+    /// The credential's holder, checked and counted, or with none a stranger.
+    pub async fn visitor(&self) -> Result<Actor> {
+        let actor = match self.bearer() {
+            Some(token) => {
+                self.accounts().acting(token, Channel::App, |actor| async { Ok(actor) }).await??
+            }
+            None => self.count(WITHOUT_CREDENTIAL).await.map(|()| self.stranger())?,
+        };
+        actor.on(&self.server.branches.engine_in_use()?).await
+    }
+
+    /// A stdio server that works over REST says that it is an agent, which only takes away.
+    fn as_it_says(&self, actor: Actor) -> Actor {
+        match self.header(AGENT_HEADER) {
+            Some(_) => Actor { session: actor.session.by(Channel::RemoteAgent), ..actor },
+            None => actor,
+        }
     }
 
     pub async fn count(&self, Limit(kind, limit): Limit) -> Result<()> {

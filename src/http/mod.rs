@@ -7,8 +7,10 @@ mod admin;
 mod answer;
 mod auth;
 mod call;
+mod cron;
 mod data;
 mod dispatch;
+mod functions;
 mod listener;
 mod mcp;
 mod oauth;
@@ -16,6 +18,8 @@ mod openapi;
 mod operation;
 mod pages;
 mod route;
+mod schema;
+mod storage;
 
 use std::sync::Arc;
 
@@ -26,6 +30,7 @@ use url::{Origin, Url};
 pub(crate) use listener::serve;
 
 use crate::accounts::Accounts;
+use crate::backend::Backend;
 use crate::branches::Branches;
 use crate::limits;
 use crate::mcp::remote::Endpoint;
@@ -49,6 +54,7 @@ pub(crate) struct Server {
     settings: Settings,
     accounts: Accounts,
     branches: Branches,
+    backend: Arc<Backend>,
     /// Absent while `/mcp` is off.
     oauth: Option<OAuth>,
     endpoint: Endpoint,
@@ -58,16 +64,12 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub fn new(
-        settings: Settings,
-        accounts: Accounts,
-        branches: Branches,
-        oauth: Option<OAuth>,
-    ) -> Arc<Self> {
+    pub fn new(settings: Settings, backend: Arc<Backend>, oauth: Option<OAuth>) -> Arc<Self> {
         Arc::new(Self {
             settings,
-            accounts,
-            branches,
+            accounts: backend.accounts.clone(),
+            branches: backend.branches.clone(),
+            backend,
             oauth,
             endpoint: Endpoint::new(),
             metrics: operation::Metrics::new(),
@@ -82,9 +84,19 @@ impl Server {
 }
 
 fn usual_routes() -> impl Iterator<Item = &'static Route> {
-    [operation::ROUTES, auth::ROUTES, admin::ROUTES, data::ROUTES, pages::ROUTES]
-        .into_iter()
-        .flatten()
+    [
+        operation::ROUTES,
+        auth::ROUTES,
+        admin::ROUTES,
+        data::ROUTES,
+        schema::ROUTES,
+        cron::ROUTES,
+        storage::ROUTES,
+        functions::ROUTES,
+        pages::ROUTES,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 fn assistants_routes() -> impl Iterator<Item = &'static Route> {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::answer::Answer;
 use super::call::Call;
 use super::data::NESTED;
-use super::route::{Handler, Input, Route};
+use super::route::{Handler, Input, Load, Route};
 use crate::caller::Channel;
 use crate::catalog::{Catalog, Collection, describe};
 use crate::error::Result;
@@ -38,8 +38,12 @@ pub(super) async fn document(call: &Call) -> Result<Answer> {
         call.server.routes().partition(|route| route.path.contains("{collection}"));
     let is_json_api = |route: &&Route| {
         !matches!(route.handler, Handler::Page(_) | Handler::OAuth(_) | Handler::Assistant)
+            && route.load != Load::Opaque
     };
-    others.into_iter().filter(is_json_api).for_each(|route| add(route.path, route, None));
+    others
+        .into_iter()
+        .filter(is_json_api)
+        .for_each(|route| add(&route.path.replace('*', ""), route, None));
     for (catalog, collection) in
         catalog.iter().flat_map(|catalog| catalog.open_collections().map(move |one| (catalog, one)))
     {
@@ -158,6 +162,10 @@ fn operation(path: &str, route: &Route, collection: Option<&Collection>) -> Valu
         "security": if matches!(route.handler, Handler::Open(_)) { json!([{ "bearer": [] }, {}]) } else { json!([{ "bearer": [] }]) },
         "responses": { "2XX": success, "default": { "description": "A refusal", "content": as_json(json!({ "$ref": "#/components/schemas/Error" })) } },
     });
+    if route.load == Load::Stream {
+        let fields = json!({ "file": { "type": "string", "format": "binary" }, "key": { "type": "string" }, "bucket": { "type": "string" } });
+        operation["requestBody"] = json!({ "required": true, "content": { "multipart/form-data": { "schema": { "type": "object", "properties": fields } } } });
+    }
     if let Some(body) = body {
         operation["requestBody"] = json!({ "required": true, "content": as_json(body) });
     }

@@ -18,6 +18,7 @@ pub(super) struct Route {
     pub handler: Handler,
     pub limit: Option<Limit>,
     pub input: Input,
+    pub load: Load,
 }
 
 /// For each client address, in a window: the bucket's name and size.
@@ -44,6 +45,20 @@ pub(super) enum Handler {
     Scoped(&'static str, AsActor),
     /// Scopes and policies decide for each collection and row.
     Data(AsActor),
+    /// The holder of any key or session, or a stranger. Its service decides, and has its own limit of time.
+    Service(for<'a> fn(&'a Call) -> BoxFuture<'a, Result<Response>>),
+}
+
+/// What a request's body may be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Load {
+    Form,
+    /// Rows, as JSON.
+    Message,
+    /// Whatever a function takes, which strangers may send too.
+    Opaque,
+    /// The handler reads it as it arrives.
+    Stream,
 }
 
 /// What the OpenAPI document says that a route takes.
@@ -64,7 +79,12 @@ pub(super) const fn route(
     summary: &'static str,
     handler: Handler,
 ) -> Route {
-    Route { method, path, summary, handler, limit: None, input: Input::Nothing }
+    let load = if matches!(handler, Handler::Assistant | Handler::Data(_)) {
+        Load::Message
+    } else {
+        Load::Form
+    };
+    Route { method, path, summary, handler, limit: None, input: Input::Nothing, load }
 }
 
 impl Route {
@@ -75,6 +95,10 @@ impl Route {
 
     pub const fn limited(self, limit: Limit) -> Self {
         Self { limit: Some(limit), ..self }
+    }
+
+    pub const fn carrying(self, load: Load) -> Self {
+        Self { load, ..self }
     }
 
     pub const fn with(self, input: Input) -> Self {

@@ -39,12 +39,12 @@ pub(super) fn apply(
             Some(missing) => collection.closed = Some(not_pushed(declared, &missing)),
             None => adopt(declared, table, delete_policies.get(&table.oid), collection, viewer),
         }
-        if declared.has_callbacks {
+        (collection.rules.hooks, collection.rules.file) = (declared.hooks, declared.file.clone());
+        if declared.has_stray_callbacks {
             collection.closed = Some(Code::CallbacksUnsupported.because(format!(
-                "{:?} declares callbacks, which this release cannot run, and is not served without \
-                 them. Remove them, or use another collection.",
-                declared.slug
-            )));
+"{:?} has callbacks on a relation or on a junction's field, where they cannot run, and is not served \
+ without them. Move them to a collection's own callbacks.",
+declared.slug)));
         }
     }
     let present = positions(collections);

@@ -20,6 +20,8 @@ pub(crate) struct Layout {
     pub migrations: PathBuf,
     pub sdk: PathBuf,
     pub suites: PathBuf,
+    pub functions: PathBuf,
+    pub crons: PathBuf,
     /// Without a `rebase.json`, directories of these names are some other program's.
     pub has_manifest: bool,
 }
@@ -50,7 +52,7 @@ impl Layout {
             None => Value::Object(serde_json::Map::new()),
         };
         let manifest = Node::root(file, &manifest, warnings);
-        let (config, schema) = backend_paths(&manifest)?;
+        let [config, schema, functions, crons] = backend_paths(&manifest)?;
 
         let config = root.join(config.unwrap_or("config"));
         let places = [
@@ -70,9 +72,27 @@ impl Layout {
             migrations: backend.join("drizzle/migrations"),
             sdk: root.join("generated/sdk"),
             suites: root.join("policies"),
+            functions: functions.map_or(backend.join("functions"), |path| root.join(path)),
+            crons: crons.map_or(backend.join("crons"), |path| root.join(path)),
             has_manifest: found.is_some(),
         };
         Ok((layout, Overlay::read(&manifest.get("overlay"))?))
+    }
+
+    /// The modules in a directory of the project's code. Without a manifest, it is some other program's.
+    pub fn modules(&self, directory: &Path) -> std::collections::BTreeMap<String, PathBuf> {
+        self.has_manifest.then(|| super::modules_in(directory)).unwrap_or_default()
+    }
+
+    /// The module that may export `storageAuthorize`.
+    pub fn storage_hook(&self) -> Option<PathBuf> {
+        let may_export =
+            |text: String| text.contains("storageAuthorize") || text.contains("export *");
+        let files = ["index.ts", "index.js"].map(|name| self.resources.with_file_name(name));
+        let mut files = files.into_iter().filter(|_| self.has_manifest);
+        files.find(|file| {
+            crate::text_file::read(file).map_or(true, |text| text.is_some_and(may_export))
+        })
     }
 
     /// A path as a person in the project's directory would type it.
@@ -81,8 +101,8 @@ impl Layout {
     }
 }
 
-/// The backend app's `config` and `schema`.
-fn backend_paths<'a>(manifest: &Node<'a>) -> Result<(Option<&'a str>, Option<&'a str>), Fault> {
+/// The backend app's `config`, `schema`, `functions` and `crons`.
+fn backend_paths<'a>(manifest: &Node<'a>) -> Result<[Option<&'a str>; 4], Fault> {
     manifest.expect_keys(&["$schema", "rebase", "apps", "telemetry", "overlay", "storage"])?;
     let storage = manifest.get("storage");
     if storage.is_given() {
@@ -90,11 +110,12 @@ fn backend_paths<'a>(manifest: &Node<'a>) -> Result<(Option<&'a str>, Option<&'a
     }
     let mut apps = manifest.get("apps").members()?.into_iter().map(|(_, app)| app);
     let is_backend = |app: &Node<'_>| app.get("type").value() == "backend";
-    let Some(backend) = apps.find(is_backend) else { return Ok((None, None)) };
+    let Some(backend) = apps.find(is_backend) else { return Ok([None; 4]) };
     match apps.find(is_backend) {
         Some(second) => Err(second.fault("is a second backend. A project has one.")),
         None => {
-            Ok((backend.get("config").optional_text()?, backend.get("schema").optional_text()?))
+            let path = |key| backend.get(key).optional_text();
+            Ok([path("config")?, path("schema")?, path("functions")?, path("crons")?])
         }
     }
 }

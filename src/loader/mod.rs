@@ -4,6 +4,7 @@ mod layout;
 mod locate;
 mod modules;
 mod sandbox;
+mod sources;
 mod transpile;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use std::time::{Instant, SystemTime};
 use serde_json::Value;
 
 pub(crate) use layout::{BLANK_MANIFEST, Layout, MANIFEST};
+pub(crate) use sources::Sources;
 
 use crate::error::{Code, Error, Result};
 use crate::model::{
@@ -23,7 +25,7 @@ use crate::text_file;
 use sandbox::{Extract, Sandbox};
 
 /// Mostly untouched. The parser recurses once for each operator of a long expression.
-const STACK_BYTES: usize = 512 << 20;
+pub(crate) const STACK_BYTES: usize = 512 << 20;
 
 /// A project's files, which are read again whenever one of them has changed.
 #[derive(Debug)]
@@ -32,6 +34,8 @@ pub(crate) struct ProjectFiles {
     collections: Collections,
     overrides: Overrides,
     last: Mutex<Option<(Stamps, Arc<Definitions>)>>,
+    /// What is served whatever the files say, under `rebase dev`.
+    pinned: Mutex<Option<Arc<Definitions>>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,7 +57,7 @@ pub(crate) struct Definitions {
     pub model: Option<Model>,
     pub warnings: Vec<String>,
     declarations: Declarations,
-    loaded: Instant,
+    pub loaded: Instant,
 }
 
 impl ProjectFiles {
@@ -63,6 +67,7 @@ impl ProjectFiles {
             collections: Collections::Usual,
             overrides,
             last: Mutex::default(),
+            pinned: Mutex::default(),
         }
     }
 
@@ -91,8 +96,26 @@ impl ProjectFiles {
         &self.overrides
     }
 
-    /// It is the same `Arc` as before unless a file has changed.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// What is to be served.
     pub fn current(&self) -> Result<Arc<Definitions>> {
+        self.pinned().map_or_else(|| self.latest(), Ok)
+    }
+
+    /// Makes these the current ones, until others are pinned.
+    pub fn pin(&self, definitions: Arc<Definitions>) {
+        *self.pinned.lock().unwrap_or_else(PoisonError::into_inner) = Some(definitions);
+    }
+
+    pub fn pinned(&self) -> Option<Arc<Definitions>> {
+        self.pinned.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// It is the same `Arc` as before unless a file has changed.
+    pub fn latest(&self) -> Result<Arc<Definitions>> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, known)) = last.as_ref().filter(|(stamps, _)| stamps.are_current()) {
             return Ok(Arc::clone(known));
@@ -109,7 +132,7 @@ impl ProjectFiles {
 
     /// Something that compares equal for as long as the files say the same.
     pub fn version(&self) -> impl PartialEq + use<> {
-        self.current().map(|definitions| definitions.loaded)
+        self.latest().map(|definitions| definitions.loaded)
     }
 
     /// Whether [`Self::current`] would return these. It does not wait for a load that is under way.
@@ -117,7 +140,10 @@ impl ProjectFiles {
         let is_same = |(stamps, known): &(Stamps, Arc<Definitions>)| {
             Arc::ptr_eq(known, definitions) && stamps.are_current()
         };
-        self.last.try_lock().is_ok_and(|last| last.as_ref().is_some_and(is_same))
+        match self.pinned() {
+            Some(pinned) => Arc::ptr_eq(&pinned, definitions),
+            None => self.last.try_lock().is_ok_and(|last| last.as_ref().is_some_and(is_same)),
+        }
     }
 
     /// The layout alone, which is known even while a collection file is broken.
@@ -162,6 +188,34 @@ impl ProjectFiles {
 }
 
 impl Definitions {
+    /// Each file that Node runs, with what it is.
+    pub fn code(&self) -> Vec<(&'static str, PathBuf)> {
+        let Self { layout, model, .. } = self;
+        let of = |role, directory: &Path| {
+            layout.modules(directory).into_values().map(move |file| (role, file))
+        };
+        let with_callbacks = model
+            .iter()
+            .flat_map(|model| &model.collections)
+            .filter(|collection| !collection.hooks.is_empty());
+        let modules =
+            with_callbacks.map(|collection| collection.file.clone()).chain(layout.storage_hook());
+        of("function", &layout.functions)
+            .chain(of("cron", &layout.crons))
+            .chain(modules.map(|file| ("module", file)))
+            .collect()
+    }
+
+    /// Each source of stored objects that `resources.ts` declares, with its engine.
+    pub fn buckets(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.declarations
+            .buckets
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, engine)| (key.as_str(), engine.as_str()))
+    }
+
     pub fn require_model(&self) -> Result<&Model> {
         self.model.as_ref().ok_or_else(|| {
             Code::InvalidProject.because(format!(
@@ -234,6 +288,7 @@ fn evaluate(
         index.as_deref().map(|file| declaration(file, Extract::DefaultRules)).transpose()?;
     if layout.resources.is_file() {
         into.database = Some(declaration(&layout.resources, Extract::Database)?);
+        into.buckets = sandbox.evaluate(&layout.resources, Extract::Buckets)?;
     }
     let is_single_module = files.is_empty();
     if is_single_module {
@@ -265,44 +320,69 @@ fn scan(path: &Path, stamps: &mut Stamps) -> Result<(Vec<PathBuf>, Option<PathBu
     if path.is_file() {
         return Ok((Vec::new(), Some(path)));
     }
-    let entries = path.read_dir().map_err(|cause| Failure::of(&path, cause))?;
-    let name =
-        |file: &PathBuf| file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let files = sources_in(&path).map_err(|cause| Failure::of(&path, cause))?;
+    let (indexes, files): (Vec<_>, _) = files.into_iter().partition(|file| is_index(file));
+    Ok((files, indexes.into_iter().next_back()))
+}
+
+/// The modules in a directory, by the stems of their names. Its index and its tests are none.
+pub(crate) fn modules_in(directory: &Path) -> BTreeMap<String, PathBuf> {
+    let files =
+        directory.canonicalize().and_then(|directory| sources_in(&directory)).unwrap_or_default();
+    let modules = files.into_iter().filter(|file| !is_index(file) && !transpile::is_json(file));
+    modules.filter_map(|file| Some((file.file_stem()?.to_str()?.to_owned(), file))).collect()
+}
+
+/// One of our own TypeScript modules, as JavaScript.
+pub(crate) fn built_in(source: &str) -> String {
+    transpile::to_module(Path::new("built-in.ts"), source, false)
+        .map(|module| module.code)
+        .unwrap_or_default()
+}
+
+fn sources_in(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
     let is_source = |file: &PathBuf| {
-        let name = name(file);
+        let name = lower_name(file);
         (transpile::is_json(file) || transpile::source_type(file).is_some())
             && !name.starts_with('.')
             && ![".d.ts", ".test.", ".spec."].iter().any(|part| name.contains(part))
             && !["package.json", "tsconfig.json"].contains(&name.as_str())
             && !file.is_dir()
     };
-    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_source).collect();
+    let mut files: Vec<_> =
+        directory.read_dir()?.flatten().map(|entry| entry.path()).filter(is_source).collect();
     files.sort();
-    let (indexes, files): (Vec<_>, _) =
-        files.into_iter().partition(|file| name(file).starts_with("index."));
-    Ok((files, indexes.into_iter().next_back()))
+    Ok(files)
+}
+
+fn is_index(file: &Path) -> bool {
+    lower_name(file).starts_with("index.")
+}
+
+fn lower_name(file: &Path) -> String {
+    file.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 /// The size and time of each file that was read or looked for.
 #[derive(Debug, Default)]
-struct Stamps(BTreeMap<PathBuf, Option<(u64, SystemTime)>>);
+pub(crate) struct Stamps(BTreeMap<PathBuf, Option<(u64, SystemTime)>>);
 
 impl Stamps {
     /// Returns the file's size.
-    fn note(&mut self, path: &Path) -> u64 {
+    pub fn note(&mut self, path: &Path) -> u64 {
         self.0
             .entry(path.to_owned())
             .or_insert_with(|| text_file::stamp(path))
             .map_or(0, |(size, _)| size)
     }
 
-    fn are_current(&self) -> bool {
+    pub fn are_current(&self) -> bool {
         self.0.iter().all(|(path, stamp)| text_file::stamp(path) == *stamp)
     }
 }
 
 /// Why the files cannot be used.
-struct Failure {
+pub(crate) struct Failure {
     file: PathBuf,
     line: Option<usize>,
     message: String,
@@ -313,7 +393,7 @@ impl Failure {
         Self { file: file.to_owned(), line: None, message: cause.to_string() }
     }
 
-    fn into_error(self, directory: &Path) -> Error {
+    pub fn into_error(self, directory: &Path) -> Error {
         let file = self.file.strip_prefix(directory).unwrap_or(&self.file).display();
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
         let stop = if self.message.ends_with(['.', '?']) { "" } else { "." };

@@ -48,6 +48,14 @@ export function database(key?: string | Plain, options?: Plain): Plain {
   return declared;
 }
 
+const buckets: Record<string, unknown> = {};
+
+export function bucket(key?: string | Plain, options?: Plain): Plain {
+  const declared = (typeof key === "string" ? options : key) ?? {};
+  buckets[typeof key === "string" ? key : "(default)"] = declared.engine ?? null;
+  return declared;
+}
+
 const standIns = new WeakMap<object, string>();
 
 /** An import from a package. Callbacks and the admin panel may hold it, but it has no value. */
@@ -69,7 +77,13 @@ function standIn(origin: string): object {
 }
 
 export function provide(specifier: string, name: string): unknown {
-  const ours: Plain = { defineCollection, buildCollection: defineCollection, policy, database };
+  const ours: Plain = {
+    defineCollection,
+    buildCollection: defineCollection,
+    policy,
+    database,
+    bucket,
+  };
   const isOurs = specifier.startsWith("@rebasepro/") && Object.hasOwn(ours, name);
   return isOurs ? ours[name] : standIn(JSON.stringify(specifier));
 }
@@ -137,12 +151,14 @@ const isCollection = (value: unknown) =>
   typeof value === "object" && value !== null && "slug" in value && "properties" in value;
 
 /** The collections of one file: its default export, a list of them, or else its named exports. */
-export function collectionsOf(exports: Plain, isJson: boolean): string {
+export function collectionsIn(exports: Plain): unknown {
   const list = exports.backendCollections ?? exports.collections;
   const named = [...new Set(Object.values(exports))].filter(isCollection);
-  const found = "default" in exports ? [...new Set([exports.default, ...named])] : (list ?? named);
-  return JSON.stringify(plain(found, 0, isJson ? "json" : "module"));
+  return "default" in exports ? [...new Set([exports.default, ...named])] : (list ?? named);
 }
+
+export const collectionsOf = (exports: Plain, isJson: boolean): string =>
+  JSON.stringify(plain(collectionsIn(exports), 0, isJson ? "json" : "module"));
 
 export function defaultRulesOf(exports: Plain, isJson: boolean): string {
   const { defaultSecurityRules } = isJson ? (exports.default as Plain) : exports;
@@ -151,15 +167,20 @@ export function defaultRulesOf(exports: Plain, isJson: boolean): string {
 
 export const databaseOf = (): string => JSON.stringify(plain(defaultDatabase ?? {}, 0, "data"));
 
+export const bucketsOf = (): string => JSON.stringify(plain(buckets, 0, "data"));
+
 const cloned = (value: unknown): unknown => {
   if (Array.isArray(value)) return value.map(cloned);
   if (typeof value !== "object" || value?.constructor !== Object) return value;
   return Object.fromEntries(Object.entries(value).map(([key, member]) => [key, cloned(member)]));
 };
 
-Object.assign(globalThis, {
-  // Files may log, and standard output is not theirs.
-  console: new Proxy({}, { get: () => () => {} }),
-  structuredClone: cloned,
-  URL: standIn("the web platform"),
-});
+// Node, which loads this too, has its own.
+if (!("process" in globalThis)) {
+  Object.assign(globalThis, {
+    // Files may log, and standard output is not theirs.
+    console: new Proxy({}, { get: () => () => {} }),
+    structuredClone: cloned,
+    URL: standIn("the web platform"),
+  });
+}

@@ -6,7 +6,8 @@ use std::time::Instant;
 use rquickjs::{CatchResultExt, CaughtError, Coerced, Context, Function, Module, Object, Runtime};
 use serde_json::Value;
 
-use super::modules::{Modules, RUNTIME};
+use super::modules::Modules;
+use super::sources::RUNTIME;
 use super::transpile::{is_json, original_line};
 use super::{Failure, Stamps};
 use crate::error::excerpt;
@@ -27,6 +28,8 @@ pub(super) enum Extract {
     DefaultRules,
     #[strum(to_string = "databaseOf")]
     Database,
+    #[strum(to_string = "bucketsOf")]
+    Buckets,
 }
 
 impl Sandbox {

@@ -35,14 +35,22 @@ pub(super) fn source_type(path: &Path) -> Option<SourceType> {
     Some(SourceType::from_extension(&extension).ok()?.with_module(true))
 }
 
-pub(super) fn to_module(path: &Path, source: &str) -> Result<Transpiled, SyntaxError> {
+pub(super) fn to_module(
+    path: &Path,
+    source: &str,
+    has_source_map: bool,
+) -> Result<Transpiled, SyntaxError> {
     refuse_deep_nesting(source)?;
     if is_json(path) {
         return from_json(source);
     }
     let allocator = Allocator::default();
     let program = stripped(&allocator, path, source)?;
-    let code = Codegen::new().with_options(printing()).build(&program).code;
+    let options =
+        CodegenOptions { source_map_path: has_source_map.then(|| path.to_owned()), ..printing() };
+    let printed = Codegen::new().with_options(options).build(&program);
+    let mut code = printed.code;
+    code.extend(printed.map.map(|map| format!("//# sourceMappingURL={}", map.to_data_url())));
     Ok(Transpiled { code, imports: imports(&program) })
 }
 

@@ -49,6 +49,9 @@ impl Workbench {
             Ok(definitions) => {
                 let mut checks = of_files(&definitions);
                 checks.extend(self.of_database(&definitions).await);
+                if !is_about_policies {
+                    checks.extend(self.of_code(&definitions).await);
+                }
                 checks.retain(|check| !is_about_policies || check.name == "policies");
                 checks
             }
@@ -72,6 +75,20 @@ impl Workbench {
             },
             is_healthy,
         )
+    }
+
+    /// `None` if the project has no functions, jobs or callbacks.
+    async fn of_code(&self, definitions: &Definitions) -> Option<Check> {
+        let code = Some(definitions.code()).filter(|code| !code.is_empty())?;
+        let errors = match self.engine.worker().load(&code).await {
+            Ok(loaded) => std::iter::zip(&code, loaded)
+                .filter_map(|((_, file), module)| {
+                    Some(format!("{}: {}", definitions.layout.shown(file), module.fault?))
+                })
+                .collect(),
+            Err(error) => vec![error.message],
+        };
+        Some(Check { errors, ..Check::named("code") })
     }
 
     async fn of_database(&self, definitions: &Definitions) -> [Check; 2] {
@@ -157,12 +174,13 @@ fn of_files(definitions: &Definitions) -> Vec<Check> {
             .then(|| "the project has no collection files".to_owned());
         return vec![collections];
     };
-    let unserved = model.collections.iter().filter(|collection| collection.has_callbacks);
-    collections.errors.extend(
-        unserved.map(|collection| {
-            format!("{} declares callbacks, and so is not served", collection.slug)
-        }),
-    );
+    let unserved = model.collections.iter().filter(|collection| collection.has_stray_callbacks);
+    collections.errors.extend(unserved.map(|collection| {
+        format!(
+            "{} has callbacks on a relation or a junction, and so is not served",
+            collection.slug
+        )
+    }));
 
     let generated =
         [("generated schema", Generated::DrizzleSchema), ("SDK types", Generated::SdkTypes)].map(

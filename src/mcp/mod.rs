@@ -31,16 +31,15 @@ pub async fn serve(
     input: impl AsyncRead + Send + Unpin + 'static,
     output: impl AsyncWrite + Send + Unpin + 'static,
 ) -> anyhow::Result<()> {
-    let engine = toolbox.engine().clone();
     toolbox.start();
     let (transport, writer) = LineTransport::new(input, output);
-    match Boxed(Server(toolbox)).serve(transport).await {
+    match Boxed(Server(toolbox.clone())).serve(transport).await {
         Ok(running) => drop(running.waiting().await?),
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(error) => return Err(error.into()),
     }
     writer.await?;
-    engine.settle().await;
+    toolbox.settle().await;
     Ok(())
 }
 
@@ -70,8 +69,8 @@ impl ServerHandler for Server {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
             .with_server_info(implementation())
             .with_instructions(instructions(
-                &self.0.uid().map_or("the holder of an API key".to_owned(), |uid| {
-                    format!("the user {uid:?}")
+                &self.0.own_session().map_or("the holder of a token".to_owned(), |own| {
+                    format!("the user {:?}", own.caller().uid())
                 }),
             ))
     }
@@ -153,12 +152,13 @@ fn instructions(who: &str) -> String {
 }
 
 fn advertised(tool: &Tool) -> rmcp::model::Tool {
-    let annotations =
-        ToolAnnotations::new().open_world(false).read_only(tool.effect == Effect::Reads);
+    let annotations = ToolAnnotations::new()
+        .open_world(tool.effect == Effect::Runs)
+        .read_only(tool.effect == Effect::Reads);
     let annotations = match tool.effect {
         Effect::Reads => annotations,
         effect => annotations
-            .destructive(effect == Effect::Destroys)
+            .destructive(matches!(effect, Effect::Destroys | Effect::Runs))
             .idempotent(effect == Effect::Destroys),
     };
     rmcp::model::Tool::new(tool.name, tool.description, tool.input_schema())

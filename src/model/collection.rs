@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::names::snake_case;
 use super::node::{Node, Result};
 use super::policy::Policy;
-use super::property::declares_callbacks;
 use super::{
     Access, Field, Filling, Index, Kind, Property, Relation, Search, Settings, SqlType, TableName,
     Tenant,
@@ -68,7 +67,9 @@ pub(crate) struct Collection {
     pub tenant: Option<Tenant>,
     pub policies: Vec<Policy>,
     pub has_default_policies: bool,
-    pub has_callbacks: bool,
+    pub hooks: super::Hooks,
+    /// Whether a relation or a junction's field has callbacks, which cannot be run.
+    pub has_stray_callbacks: bool,
     /// Whether a write may name a column that no property declares.
     pub accepts_undeclared: bool,
     pub is_kept_from_agents: bool,
@@ -100,7 +101,8 @@ impl Collection {
             tenant: None,
             policies: Vec::new(),
             has_default_policies: false,
-            has_callbacks: false,
+            hooks: super::Hooks::default(),
+            has_stray_callbacks: false,
             accepts_undeclared: false,
             is_kept_from_agents: false,
         }
@@ -153,8 +155,9 @@ impl Collection {
             ..Self::empty(slug, node.file().to_owned(), table, purpose)
         };
         collection.read_fields(&node.get("properties"))?;
-        collection.has_callbacks = declares_callbacks(node)
-            || collection.fields.iter().any(|field| field.property.has_callbacks);
+        let own = super::Hooks::of_collection(node)?;
+        collection.hooks =
+            collection.fields.iter().fold(own, |hooks, field| hooks.with(field.property.hooks));
         collection.soft_delete = collection.read_soft_delete(&node.get("softDelete"))?;
         if node.get("history").flag()? {
             node.get("history").warn("has no effect: this release keeps no history.");

@@ -5,6 +5,7 @@ mod accounts;
 mod check;
 mod collection;
 mod field;
+mod hooks;
 mod index;
 pub(crate) mod names;
 mod node;
@@ -29,6 +30,7 @@ pub(crate) use accounts::{ACCOUNT_COLUMNS, Rights};
 pub(crate) use check::{Check, Measure, Violation};
 pub(crate) use collection::{Collection, Purpose};
 pub(crate) use field::{Field, Filling, ForeignKey, SqlType};
+pub(crate) use hooks::{Hook, Hooks};
 pub(crate) use index::{Index, is_generated_index_name};
 pub(crate) use node::{Fault, Node, Warnings};
 pub(crate) use overlay::{Entry as OverlayEntry, Look, Overlay};
@@ -54,6 +56,8 @@ pub(crate) struct Declarations {
     pub defaults: Option<Declaration>,
     /// The options of `database()` in `resources.ts`.
     pub database: Option<Declaration>,
+    /// The engine, or null, of each `bucket()` there, by its key.
+    pub buckets: serde_json::Value,
     pub overrides: Overrides,
 }
 

@@ -84,7 +84,8 @@ pub(crate) struct Property {
     pub is_excluded: bool,
     /// Whether that goes for agents only.
     pub is_kept_from_agents: bool,
-    pub has_callbacks: bool,
+    /// Its own, and its parts'.
+    pub hooks: super::Hooks,
 }
 
 #[derive(Debug, Default)]
@@ -142,7 +143,9 @@ impl Property {
         node.expect_keys(&KEYS)?;
         let (kind, validation) = (Kind::read(node)?, node.get("validation"));
         let is_excluded = node.get("excludeFromApi").flag()?;
-        let has_callbacks = declares_callbacks(node) || kind.parts().any(|part| part.has_callbacks);
+        let hooks = kind
+            .parts()
+            .fold(super::Hooks::of_property(node)?, |hooks, part| hooks.with(part.hooks));
         Ok(Self {
             description: node.get("description").optional_text()?.map(str::to_owned),
             checks: check::read(node, &kind)?,
@@ -163,7 +166,7 @@ impl Property {
             access: Access::read(&node.get("access"), is_excluded)?,
             is_excluded,
             is_kept_from_agents: node.get("exposeToAgents").optional_flag()? == Some(false),
-            has_callbacks,
+            hooks,
             kind,
         })
     }
@@ -283,13 +286,6 @@ impl Access {
             (true, false) => Ok(Self::NOBODY),
             (false, _) => Ok(Self { read: roles("read")?, write: roles("write")? }),
         }
-    }
-}
-
-pub(super) fn declares_callbacks(node: &Node<'_>) -> bool {
-    match node.get("callbacks").value() {
-        Value::Object(hooks) => hooks.values().any(|hook| !hook.is_null()),
-        other => !other.is_null(),
     }
 }
 

@@ -136,7 +136,7 @@ pub(super) fn link(model: &mut Model, nodes: &[Node<'_>]) -> Result<()> {
         }
         let Declared { name, property, source, .. } = declared;
         let collection = &mut model.collections[source];
-        collection.has_callbacks |= property.has_callbacks;
+        collection.has_stray_callbacks |= !property.hooks.is_empty();
         if !hops.is_empty() {
             collection.relations.push(Relation { name, kind, is_to_many, hops, property });
         }
@@ -310,7 +310,7 @@ impl<'a> Declared<'a> {
         }
         for (key, node) in through.get("properties").members()? {
             let field = Field::read(key, &node, &table, false)?;
-            junction.has_callbacks |= field.property.has_callbacks;
+            junction.has_stray_callbacks |= !field.property.hooks.is_empty();
             match junction.on_column(&field.column) {
                 None => junction.fields.push(field),
                 Some(_)

@@ -16,6 +16,10 @@ pub(crate) struct Overrides {
     pub lock_timeout: Duration,
     /// The SQL that policy suites run on, in place of the collections.
     pub test_schema: Option<std::path::PathBuf>,
+    /// The variables of this process that are another project's, and that this one's code must not get.
+    pub withheld_variables: Vec<String>,
+    /// `REBASE_FUNCTIONS_TIMEOUT_MS`
+    pub function_timeout: Duration,
 }
 
 impl Default for Overrides {
@@ -26,6 +30,8 @@ impl Default for Overrides {
             grants: None,
             lock_timeout: Duration::from_secs(5),
             test_schema: None,
+            withheld_variables: Vec::new(),
+            function_timeout: Duration::from_secs(30),
         }
     }
 }

@@ -25,6 +25,9 @@ pub(crate) fn page<'c>(
         return Err(Code::InvalidAggregateWindow
             .because("Only groups are paged, and by `offset` or `page`. Add `groupBy`, or leave the paging out."));
     }
+    if !groups.is_empty() || measures.iter().any(|measure| measure.field.is_some()) {
+        refuse_if_masked(table)?;
+    }
     let selection = &query.selection;
     if selection.fields.is_some()
         || !selection.include.is_empty()
@@ -44,6 +47,14 @@ pub(crate) fn page<'c>(
         query,
         &Code::UnknownOrderByField,
     )
+}
+
+pub(super) fn refuse_if_masked(table: Table<'_>) -> Result<()> {
+    if table.collection.is_masked() {
+        return Err(Code::AggregateMaskedByAfterRead.because(format!(
+            "{:?} has an afterRead callback, which aggregates, `distinct` and `searchExplain` would get around. Count or list its rows.", table.collection.name)));
+    }
+    Ok(())
 }
 
 pub(super) fn distinct<'c>(table: Table<'c>, query: &Query) -> Result<Page<'c>> {

@@ -46,7 +46,7 @@ pub(super) fn for_update(table: Table<'_>, field: &Field, value: &Value) -> Resu
     let operand = table.operand(field);
     let operation = operation(&operand, value)?;
     let is_key = table.collection.is_key(field);
-    if is_key || !field.access.update {
+    if is_key || !field.access.update && !table.is_vouched_for(field) {
         let refusal = if is_key {
             operand.refuse(
                 Code::KeyImmutable,

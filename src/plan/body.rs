@@ -7,7 +7,7 @@ use super::condition::as_list;
 use super::table::Table;
 use crate::catalog::{Field, Relation, find_field};
 use crate::error::{Code, Error, Result, excerpt, listed};
-use crate::model::Violation;
+use crate::model::{Hook, Violation};
 
 pub(super) struct Body<'c, 'v> {
     /// In column order, so that their order in JSON makes no new statement.
@@ -34,7 +34,7 @@ impl<'c, 'v> Body<'c, 'v> {
                 Occasion::Create => !field.access.create,
                 Occasion::Update => !field.access.update && !field.access.read,
             };
-            if is_closed {
+            if is_closed && !table.is_vouched_for(field) {
                 return Err(refuse_unwritable(table, field));
             }
             if table.is_deletion_stamp(field) && !value.is_null() {
@@ -62,10 +62,9 @@ impl<'c, 'v> Body<'c, 'v> {
         let collection = table.collection;
         let is_usable =
             |field: &&Field| field.access.read || field.access.create || field.access.update;
-        let known = collection
-            .fields
-            .iter()
-            .filter(|field| is_usable(field) || field.rules.refusal.is_some());
+        let known = collection.fields.iter().filter(|field| {
+            is_usable(field) || field.rules.refusal.is_some() || table.is_vouched_for(field)
+        });
         let mut body = Self { fields: Vec::with_capacity(data.len()), relations: Vec::new() };
         for (name, value) in data {
             let linking = || {
@@ -125,8 +124,11 @@ impl<'c, 'v> Body<'c, 'v> {
                 Some(_) => {}
             }
         }
+        let may_be_supplied =
+            table.vouched.is_none() && table.collection.rules.hooks.has(Hook::BeforeSave);
         let is_lacking = |field: &&Field| {
             occasion == Occasion::Create
+                && !may_be_supplied
                 && field.is_required
                 && field.access.create
                 && !self.gives(field)

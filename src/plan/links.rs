@@ -17,6 +17,7 @@ use super::write::{self, Removal, Returning, Write};
 use crate::catalog::{Collection, Field, Relation, Step};
 use crate::error::{Code, Error, Result, excerpt};
 use crate::limits;
+use crate::model::Hook;
 use crate::model::RelationKind;
 use crate::scope::{DATA_DELETE, DATA_WRITE};
 use crate::value::array_literal;
@@ -113,10 +114,15 @@ impl<'c> Links<'c> {
         if relation.steps.len() == 1 && !near.access.update {
             return Err(refuse_unwritable(holder, near));
         }
-        if holder.collection.rules.holds_accounts {
-            return Err(Code::RelationNotWritable.because(format!(
-                "{name:?} would change accounts. Update each of them by itself."
-            )));
+        let rules = &holder.collection.rules;
+        if rules.holds_accounts
+            || rules.hooks.has_any(
+                Hook::OF_SAVES
+                    .into_iter()
+                    .chain(Hook::OF_DELETES.into_iter().filter(|_| relation.steps.len() > 1)),
+            )
+        {
+            return Err(Code::RelationNotWritable.because(format!("{name:?} would change rows that are accounts, or that have callbacks. Write each of them by itself.")));
         }
         if holder.collection.is_named {
             table.catalog.require(DATA_WRITE, &holder.collection.name)?;

@@ -9,7 +9,7 @@ use super::filter::filter;
 use super::order;
 use super::sql::{call, subquery};
 use super::table::Table;
-use crate::catalog::{Field, ReadAs, Relation, json_key};
+use crate::catalog::{Collection, Field, ReadAs, Relation, json_key};
 use crate::error::{Code, Result};
 use crate::request::{Include, Ordering, Selection};
 
@@ -22,16 +22,30 @@ pub(crate) struct Shape<'c> {
     pub counts: Vec<String>,
     /// JSON keys too.
     pub computed: Vec<String>,
+    pub masking: Option<Masking<'c>>,
+}
+
+/// Callbacks get a row whole, as a mask may depend on any field of it.
+#[derive(Debug)]
+pub(crate) struct Masking<'c> {
+    pub collection: &'c Collection,
+    /// The fields that only they are to see.
+    pub surplus: Vec<&'c str>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Member<'c> {
+    pub name: &'c str,
     pub json_key: String,
     pub is_list: bool,
     pub shape: Shape<'c>,
 }
 
 impl Shape<'_> {
+    pub fn has_masking(&self) -> bool {
+        self.masking.is_some() || self.relations.iter().any(|member| member.shape.has_masking())
+    }
+
     pub fn cell_count(&self) -> usize {
         self.fields.len() + self.relations.len() + self.counts.len() + self.computed.len()
     }
@@ -52,6 +66,17 @@ fn project_counting<'c>(
 ) -> Result<(Vec<Expr>, Shape<'c>)> {
     let mut shape =
         Shape { fields: chosen_fields(table, selection.fields.as_deref())?, ..Shape::default() };
+    if table.collection.is_masked() || table.vouched.is_some() {
+        let is_surplus = |field: &&Field| {
+            field.is_served_to_code() && !shape.fields.iter().any(|own| std::ptr::eq(*own, *field))
+        };
+        let surplus: Vec<_> = table.collection.fields.iter().filter(is_surplus).collect();
+        shape.masking = Some(Masking {
+            collection: table.collection,
+            surplus: surplus.iter().map(|field| field.name.as_str()).collect(),
+        });
+        shape.fields.extend(surplus);
+    }
     let mut cells = Vec::from_iter(field_list(table, &shape.fields));
     let mut counts = Vec::new();
     if let Some((cell, member)) = pivot {
@@ -89,6 +114,7 @@ fn project_counting<'c>(
             subquery(select)
         });
         shape.relations.push(Member {
+            name: &relation.name,
             json_key: json_key(&relation.name),
             is_list: relation.is_to_many,
             shape: inner_shape,
@@ -101,6 +127,9 @@ fn project_counting<'c>(
 /// The junction's fields, but for the two that make the link.
 fn pivot_of<'c>(table: Table<'c>, relation: &Relation) -> Result<(Expr, Member<'c>)> {
     let junction = table.along(relation, 0)?;
+    if junction.collection.is_masked() {
+        return Err(Code::CallbacksUnsupported.because(format!("{:?} has an afterRead callback, so its fields cannot come as `_pivot`. Query it by itself.", junction.collection.name)));
+    }
     let ends = [relation.steps[0].on[0].1, relation.steps[1].on[0].0];
     let own = junction
         .collection
@@ -111,7 +140,7 @@ fn pivot_of<'c>(table: Table<'c>, relation: &Relation) -> Result<(Expr, Member<'
     let shape = Shape { fields: own.map(|(_, field)| field).collect(), ..Shape::default() };
     Ok((
         call("ROW", field_list(junction, &shape.fields)),
-        Member { json_key: json_key("_pivot"), is_list: false, shape },
+        Member { name: "_pivot", json_key: json_key("_pivot"), is_list: false, shape },
     ))
 }
 

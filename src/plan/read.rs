@@ -5,14 +5,16 @@ use serde_json::Value;
 
 use super::filter::filter;
 use super::order::{self, SortKey};
-use super::projection::project;
+use super::projection::{field_list, project};
 use super::search::{self, DISTANCE, Matching, SCORE};
 use super::sql::{cast, subquery};
 use super::table::Table;
+use super::write::Write;
 use super::{Key, Shape, Statement};
-use crate::catalog::{Catalog, Collection, json_key};
+use crate::catalog::{Catalog, Collection, Field, json_key};
 use crate::error::{Code, Result};
 use crate::request::{Cursor, Ordering, Query, Sort, Trash};
+use crate::scope::DATA_WRITE;
 
 /// Marks a real row, as against the one that stands in for an empty page.
 const PRESENT: &str = "rebase row";
@@ -47,6 +49,9 @@ pub(crate) struct Resumption {
 
 pub(crate) fn page<'c>(catalog: &'c Catalog, collection: &str, query: &Query) -> Result<Page<'c>> {
     let table = root(catalog, collection, query)?;
+    if query.is_distinct || query.explains_search {
+        super::aggregate::refuse_if_masked(table)?;
+    }
     if query.is_distinct {
         return super::aggregate::distinct(table, query);
     }
@@ -124,6 +129,17 @@ pub(crate) fn one<'c>(
     Ok((Statement::reading(&select)?, shape))
 }
 
+/// A row that was just written, in the same shape.
+pub(crate) fn again(catalog: &Catalog, write: &Write<'_>, id: &Value) -> Result<Statement> {
+    let table = Table::to(DATA_WRITE, catalog, &write.collection.name)?;
+    Statement::reading(
+        table
+            .select()
+            .exprs(field_list(table, &write.shape.fields))
+            .and_where(Key(id).condition(table)?),
+    )
+}
+
 pub(super) fn root<'c>(catalog: &'c Catalog, collection: &str, query: &Query) -> Result<Table<'c>> {
     let table = Table::root(catalog, collection)?;
     if query.trash == Trash::Only && table.collection.rules.soft_delete.is_none() {
@@ -159,7 +175,10 @@ fn counted(mut rows: SelectStatement) -> SelectStatement {
 fn around(table: Table<'_>, mut rows: SelectStatement, total: Total) -> SelectStatement {
     // Not `*`: the role may lack some columns. Postgres drops those that are not used.
     let mut columns = format!("true AS \"{PRESENT}\"");
-    for field in table.collection.readable_fields() {
+    let is_needed = |field: &&Field| {
+        field.access.read || table.collection.is_masked() && field.is_served_to_code()
+    };
+    for field in table.collection.fields.iter().filter(is_needed) {
         columns.extend([", ", table.alias, ".", &field.quoted_column]);
     }
     rows.expr(Expr::cust(columns));
@@ -222,7 +241,12 @@ fn key_cells(
     shape: &Shape<'_>,
     cells: &mut Vec<Expr>,
 ) -> Option<Vec<usize>> {
-    if table.collection.key.is_empty() {
+    // A cursor holds the sort keys as they are stored, which a mask may be hiding.
+    let may_be_masked = |key: &SortKey<'_>| match key.cursor_field() {
+        Some(field) => table.collection.is_masked() && !table.collection.is_key(field),
+        None => table.catalog.has_masks(),
+    };
+    if table.collection.key.is_empty() || keys.iter().any(may_be_masked) {
         return None;
     }
     let mut added = Vec::new();

@@ -9,7 +9,7 @@ use crate::catalog::rules::Verdict;
 use crate::catalog::{Catalog, Collection, Field, Relation, Step};
 use crate::error::{Code, Error, Result, quoted};
 use crate::limits;
-use crate::model::{RelationKind, identifier};
+use crate::model::{Hook, RelationKind, identifier};
 use crate::request::{Parent, Trash};
 use crate::value::{Scalar, ValueType, array_literal};
 
@@ -17,6 +17,8 @@ use crate::value::{Scalar, ValueType, array_literal};
 const ALIASES: [&str; limits::INCLUDE_DEPTH + 2] = ["t0", "t1", "t2", "t3", "t4"];
 /// For the tables that a relation passes through. Those of an inner relation hide the outer ones.
 const PASSAGE_ALIASES: [&str; limits::JOIN_STEPS - 1] = ["j0", "j1", "j2", "j3", "j4"];
+/// The same two, inside the filter that `beforeQuery` returned, which can be at any depth.
+const NARROWING_ALIASES: [&str; limits::JOIN_STEPS] = ["n0", "n1", "n2", "n3", "n4", "n5"];
 
 #[derive(Clone, Copy)]
 pub(crate) struct Table<'c> {
@@ -25,6 +27,10 @@ pub(crate) struct Table<'c> {
     pub(super) alias: &'static str,
     depth: usize,
     trash: Trash,
+    /// Whether it is part of what `beforeQuery` returned, which is not narrowed again.
+    is_in_narrowing: bool,
+    /// Set if callbacks read the row whole: the fields that they wrote, which their caller need not be allowed to.
+    pub(super) vouched: Option<&'c [String]>,
 }
 
 /// Something to compare or sort by.
@@ -39,12 +45,17 @@ pub(super) struct Operand<'c> {
 
 impl<'c> Table<'c> {
     pub fn root(catalog: &'c Catalog, name: &str) -> Result<Self> {
-        Ok(Self::first(catalog, catalog.collection(name)?))
+        Self::first(catalog, catalog.collection(name)?).if_narrowed()
     }
 
     /// The same, for an action other than reading.
     pub fn to(action: &str, catalog: &'c Catalog, name: &str) -> Result<Self> {
-        Ok(Self::first(catalog, catalog.collection_for(action, name)?))
+        Self::first(catalog, catalog.collection_for(action, name)?).if_narrowed()
+    }
+
+    /// For asking policies, which callbacks have no part in.
+    pub fn unnarrowed(catalog: &'c Catalog, name: &str) -> Result<Self> {
+        Ok(Self::first(catalog, catalog.collection(name)?))
     }
 
     pub fn even_if_closed(catalog: &'c Catalog, name: &str) -> Result<Self> {
@@ -52,7 +63,65 @@ impl<'c> Table<'c> {
     }
 
     fn first(catalog: &'c Catalog, collection: &'c Collection) -> Self {
-        Self { catalog, collection, alias: ALIASES[0], depth: 0, trash: Trash::Excluded }
+        Self {
+            catalog,
+            collection,
+            alias: ALIASES[0],
+            depth: 0,
+            trash: Trash::Excluded,
+            is_in_narrowing: false,
+            vouched: None,
+        }
+    }
+
+    /// Fails if the collection has a `beforeQuery` that has not been asked. The engine then asks it.
+    fn if_narrowed(self) -> Result<Self> {
+        let Collection { name, oid, rules, .. } = self.collection;
+        if !rules.hooks.has(Hook::BeforeQuery) || self.is_in_narrowing {
+            return Ok(self);
+        }
+        if self.catalog.narrowings.iter().all(|(own, _)| own != oid) {
+            let message = format!(
+                "{name:?} has a beforeQuery callback, so only a real call can be planned for it."
+            );
+            return Err(Code::NarrowingPending.because(message).with((*oid).into()));
+        }
+        self.narrowing().map(|_| self).map_err(|error| {
+            Code::CodeFailed.because(format!(
+                "The beforeQuery of {name:?} returned a filter that does not fit: {}",
+                error.message
+            ))
+        })
+    }
+
+    fn narrowing(self) -> Result<Option<Expr>> {
+        let own = self
+            .catalog
+            .narrowings
+            .iter()
+            .find(|(oid, _)| *oid == self.collection.oid && !self.is_in_narrowing);
+        let table = Self { is_in_narrowing: true, trash: Trash::Excluded, ..self };
+        own.and_then(|(_, narrowing)| narrowing.as_ref())
+            .map(|narrowing| super::filter::filter(table, narrowing))
+            .transpose()
+    }
+
+    pub fn for_callbacks(self, vouched: &'c [String]) -> Self {
+        Self { vouched: Some(vouched), ..self }
+    }
+
+    /// Whether a callback wrote this field, and only its declaration keeps the caller from that.
+    pub(super) fn is_vouched_for(self, field: &Field) -> bool {
+        let is_named = |names: &[String]| {
+            names.iter().any(|name| {
+                [&field.name, &field.column].contains(&name)
+                    || field.link.as_ref().is_some_and(|link| link.name == *name)
+            })
+        };
+        self.vouched.is_some_and(is_named)
+            && field.rules.property.is_some()
+            && field.rules.stamp.is_none()
+            && field.rules.refusal != Some(Code::TenantImmutable)
     }
 
     pub fn with_trash(self, trash: Trash) -> Self {
@@ -74,7 +143,7 @@ impl<'c> Table<'c> {
         Expr::cust(self.collection.guard.clone())
     }
 
-    /// The guard, and what narrows the rows beside the policies: the trash and the tenant.
+    /// The guard, and what narrows the rows beside the policies: the trash, the tenant and `beforeQuery`.
     pub(super) fn scope(self) -> Expr {
         let rules = &self.collection.rules;
         let mut scope = self.guard();
@@ -91,7 +160,11 @@ impl<'c> Table<'c> {
             let column = format!("{}.{}", self.alias, self.collection.fields[*field].quoted_column);
             scope = scope.and(Expr::cust(tenant.holds(&column)));
         }
-        scope
+        // A filter that does not fit was refused when the table was opened.
+        match self.narrowing() {
+            Ok(None) => scope,
+            narrowing => scope.and(narrowing.ok().flatten().unwrap_or(Expr::cust("false"))),
+        }
     }
 
     /// Every read of a table starts here, and so carries its scope.
@@ -132,9 +205,12 @@ impl<'c> Table<'c> {
     /// The table that one step of a relation arrives at.
     pub(super) fn along(self, relation: &Relation, step: usize) -> Result<Self> {
         let depth = self.depth + 1;
-        Ok(Self {
+        Self {
             collection: self.catalog.at(relation.steps[step].to)?,
-            alias: if step + 1 == relation.steps.len() {
+            vouched: None,
+            alias: if self.is_in_narrowing {
+                NARROWING_ALIASES[step]
+            } else if step + 1 == relation.steps.len() {
                 ALIASES[depth]
             } else {
                 PASSAGE_ALIASES[step]
@@ -143,7 +219,8 @@ impl<'c> Table<'c> {
             // The rows that belong to a deleted one are mostly not deleted themselves.
             trash: if self.trash == Trash::Included { Trash::Included } else { Trash::Excluded },
             ..self
-        })
+        }
+        .if_narrowed()
     }
 
     /// The collection at a position in the catalog, open or not, with its trash.

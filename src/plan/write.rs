@@ -275,6 +275,37 @@ pub(crate) fn lock(table: Table<'_>, id: &Value) -> Result<Statement> {
     Statement::writing(select.and_where(Key(id).condition(table)?).lock(LockType::Update))
 }
 
+/// Returns the row that an update of `data` would change, and locks it. With no `data`, that a delete would.
+pub(crate) fn current<'c>(
+    table: Table<'c>,
+    id: &Value,
+    data: Option<&Map<String, Value>>,
+) -> Result<(Statement, Shape<'c>)> {
+    let (cells, shape) = project(table, &Selection::default())?;
+    let mut select = match data {
+        Some(data) => reaching_trash(table, &Body::resolve(table, data)?)
+            .select()
+            .lock(LockType::NoKeyUpdate)
+            .take(),
+        None => table.select(),
+    };
+    Ok((Statement::writing(select.exprs(cells).and_where(by_id(table, id)?))?, shape))
+}
+
+/// `data` under the fields' own names, so that no other spelling can slip past a callback.
+pub(crate) fn spelled_as_declared(
+    table: Table<'_>,
+    data: &Map<String, Value>,
+) -> Map<String, Value> {
+    let Ok(Body { fields, relations }) = Body::resolve(table, data) else { return data.clone() };
+    let fields = fields.into_iter().map(|(field, value)| (field.name.clone(), value.clone()));
+    fields
+        .chain(
+            relations.into_iter().map(|(relation, value)| (relation.name.clone(), value.clone())),
+        )
+        .collect()
+}
+
 pub(crate) fn probe(table: Table<'_>, id: &Value, data: &Map<String, Value>) -> Result<Probe> {
     let body = Body::read(table, data, Occasion::Update)?;
     let mut preconditions = Vec::new();

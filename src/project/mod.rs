@@ -1,7 +1,8 @@
 //! A project's directory and settings: the environment first, then its `.env`.
 
 mod serving;
-mod state;
+mod site;
+mod storage;
 mod variables;
 
 use std::collections::HashMap;
@@ -9,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 
-pub(crate) use state::DevState;
+pub(crate) use site::Connection;
 
 use crate::branches::{Branches, Switch};
 use crate::db::{Address, PoolOptions, Source};
@@ -27,8 +28,11 @@ const REQUEST_ROLE: &str = "REBASE_RLS_REQUEST_ROLE";
 /// An earlier one wins.
 const ENV_FILES: [&str; 2] = [".env", "app/.env"];
 
+#[derive(Clone)]
 pub(crate) struct Project {
     directory: PathBuf,
+    /// Whether it is one from the registry, which the settings in the environment are not for.
+    is_registered: bool,
     /// A line that cannot be read is an error only once its setting is needed.
     from_files: HashMap<String, Result<Setting, String>>,
 }
@@ -53,10 +57,11 @@ impl Project {
 
     pub fn at(directory: PathBuf) -> Result<Self> {
         let mut from_files = HashMap::new();
-        for file in ENV_FILES.into_iter().rev() {
+        // With no directory, it is only a database.
+        for file in ENV_FILES.into_iter().rev().filter(|_| directory.is_absolute()) {
             read_env_file(&directory, file, &mut from_files)?;
         }
-        Ok(Self { directory, from_files })
+        Ok(Self { directory, is_registered: false, from_files })
     }
 
     /// This project's database with its branches, and the gate that guards writes to them.
@@ -65,15 +70,12 @@ impl Project {
         database_url: Option<String>,
         request_role: Option<String>,
     ) -> Result<(Branches, Gate)> {
-        // Whoever sets it expects less than the database's own login, and must not get that silently.
-        ensure!(
-            self.value("REBASE_BASE_URL")?.is_none(),
-            "REBASE_BASE_URL is set, but this server talks only to a database. Unset it, and set DATABASE_URL"
-        );
         let given = |value: Option<String>, origin| value.map(|value| Setting { value, origin });
-        let url = given(database_url, "--database-url").or(self.setting("DATABASE_URL")?);
+        let url =
+            given(database_url, if self.is_registered { "the registry" } else { "--database-url" })
+                .or(self.setting("DATABASE_URL")?);
         let is_overridden = url.as_ref().is_some_and(|url| !ENV_FILES.contains(&url.origin));
-        let (source, mut gate) = match url {
+        let (source, gate) = match url {
             Some(Setting { value, origin }) => {
                 let address = Address::parse(&value)
                     .with_context(|| format!("DATABASE_URL (from {origin}) cannot be used"))?;
@@ -88,14 +90,6 @@ impl Project {
                 Gate::default(),
             ),
         };
-        // Never from `.env`: whoever can write a project's files must not be able to lift the gate.
-        let lifts = |setting: Setting| {
-            ["true", "1", "yes"].contains(&setting.value.to_lowercase().as_str())
-        };
-        if from_environment("REBASE_MCP_ALLOW_REMOTE_WRITES")?.is_some_and(lifts) {
-            gate = Gate::default();
-        }
-
         let exposure = self.exposure(request_role)?;
         let mut pool = PoolOptions::default();
         pool.size = self.number("REBASE_POOL_SIZE", 1000)?.map_or(pool.size, |size| size as usize);
@@ -104,7 +98,10 @@ impl Project {
             timeout.map_or(pool.statement_timeout, |ms| Duration::from_millis(ms.into()));
         let switch = (!is_overridden).then(|| Switch::of(&self.directory));
         let files = Arc::new(self.files()?);
-        Ok((Branches::of(Engine::of_project(source, exposure, pool, Some(files)), switch), gate))
+        Ok((
+            Branches::of(Engine::of_project(source, exposure, pool, Some(files)), switch),
+            gate.lifted_if(lifts_gate()?),
+        ))
     }
 
     pub fn exposure(&self, request_role: Option<String>) -> Result<Exposure> {
@@ -150,25 +147,6 @@ impl Project {
         }
     }
 
-    /// The API key that narrows a stdio server. With none, or with the service key, nothing does.
-    pub fn api_key(&self) -> Result<Option<String>> {
-        for name in ["REBASE_API_TOKEN", "REBASE_TOKEN"] {
-            let Some(token) = self.value(name)? else { continue };
-            let service_key = self
-                .value("REBASE_SERVICE_KEY")?
-                .or_else(|| DevState::service_key(&self.directory));
-            if service_key.as_ref() == Some(&token) {
-                return Ok(None);
-            }
-            ensure!(
-                token.starts_with(crate::accounts::keys::PREFIX),
-                "{name} is neither the project's service key nor an API key. Make one with `rebase api-keys create`, or unset it"
-            );
-            return Ok(Some(token));
-        }
-        Ok(None)
-    }
-
     /// What the variables say about collections and their policies.
     fn overrides(&self) -> Result<Overrides> {
         const RLS_KEYS: [(&str, &str); 5] = [
@@ -194,6 +172,15 @@ impl Project {
         }
         overrides.test_schema =
             self.value("REBASE_TEST_SCHEMA")?.map(|path| self.directory.join(path));
+        overrides.withheld_variables = self.withheld_variables();
+        if let Some(text) = self.value("REBASE_FUNCTIONS_TIMEOUT_MS")? {
+            let ms: u32 = text
+                .parse()
+                .ok()
+                .context("REBASE_FUNCTIONS_TIMEOUT_MS must be a whole number, or 0 for no limit")?;
+            overrides.function_timeout =
+                Duration::from_millis(if ms == 0 { u32::MAX } else { ms }.into());
+        }
         overrides.is_strict = self
             .value("REBASE_STRICT_COLLECTION_CONFIG")?
             .is_some_and(|mode| mode.eq_ignore_ascii_case("error"));
@@ -203,8 +190,29 @@ impl Project {
         Ok(overrides)
     }
 
+    /// A registered project's programs get only what any program needs, and nothing that could be another's secret.
+    fn withheld_variables(&self) -> Vec<String> {
+        const HARMLESS: [&str; 10] = [
+            "PATH",
+            "HOME",
+            "USER",
+            "LOGNAME",
+            "TMPDIR",
+            "TZ",
+            "LANG",
+            "LC_",
+            "XDG_",
+            "REBASE_PG_",
+        ];
+        let is_harmless = |name: &String| {
+            HARMLESS.iter().any(|own| name == own || own.ends_with('_') && name.starts_with(own))
+        };
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        names.filter(|name| self.is_registered && !is_harmless(name)).collect()
+    }
+
     fn setting(&self, name: &str) -> Result<Option<Setting>> {
-        match (from_environment(name)?, self.from_files.get(name)) {
+        match (from_environment(name)?.filter(|_| !self.is_registered), self.from_files.get(name)) {
             (None, Some(line)) => Ok(Some(line.clone().map_err(|fault| anyhow!(fault))?)
                 .filter(|line| !line.value.is_empty())),
             (setting, _) => Ok(setting),
@@ -224,4 +232,12 @@ impl Project {
             })
             .transpose()
     }
+}
+
+/// Never from `.env`: whoever can write a project's files must not be able to lift the gate.
+fn lifts_gate() -> Result<bool> {
+    let setting = from_environment("REBASE_MCP_ALLOW_REMOTE_WRITES")?;
+    Ok(setting.is_some_and(|setting| {
+        ["true", "1", "yes"].contains(&setting.value.to_lowercase().as_str())
+    }))
 }

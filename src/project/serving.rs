@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use url::{Origin, Url};
 
 use super::Project;
-use super::state::DevSecrets;
 use crate::accounts::{self, Accounts, Mailer, OutsideIssuer, Registration, Signer, Smtp};
+use crate::backend::Backend;
 use crate::branches::Branches;
 use crate::caller::Caller;
+use crate::dev::DevSecrets;
 use crate::error::Code;
 use crate::fetch::is_loopback;
 use crate::http::{self, Server};
@@ -45,6 +46,10 @@ impl Project {
             .transpose()
     }
 
+    pub fn schedules_cron(&self) -> Result<bool> {
+        Ok(self.flag("REBASE_CRON_SCHEDULER")?.unwrap_or(true))
+    }
+
     pub fn log_level(&self) -> Result<tracing::Level> {
         self.value("LOG_LEVEL")?.map_or(Ok(tracing::Level::INFO), |text| {
             text.parse().ok().context("LOG_LEVEL must be error, warn, info or debug")
@@ -56,7 +61,7 @@ impl Project {
         &self,
         branches: Branches,
         dev_port: Option<u16>,
-    ) -> Result<(Arc<Server>, Accounts)> {
+    ) -> Result<(Arc<Server>, Arc<Backend>)> {
         let on_this_machine =
             dev_port.and_then(|port| Url::parse(&format!("http://localhost:{port}")).ok());
         let settings = http::Settings {
@@ -104,7 +109,8 @@ impl Project {
             is_registration_open,
             trusted_origins,
         });
-        Ok((Server::new(settings, accounts.clone(), branches, oauth), accounts))
+        let backend = Backend::new(accounts, branches, self.storage(dev_port.is_none()));
+        Ok((Server::new(settings, Arc::clone(&backend), oauth), backend))
     }
 
     async fn prepare(&self, accounts: &Accounts) -> Result<()> {
@@ -239,7 +245,7 @@ impl Project {
         }))
     }
 
-    fn secret(&self, name: &str) -> Result<Option<String>> {
+    pub(super) fn secret(&self, name: &str) -> Result<Option<String>> {
         let Some(secret) = self.value(name)? else { return Ok(None) };
         let letters: String =
             secret.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
@@ -263,7 +269,7 @@ impl Project {
         Ok(Some(secret))
     }
 
-    fn flag(&self, name: &str) -> Result<Option<bool>> {
+    pub(super) fn flag(&self, name: &str) -> Result<Option<bool>> {
         let read = |text: String| match text.to_lowercase().as_str() {
             "true" | "1" | "yes" | "on" => Ok(true),
             "false" | "0" | "no" | "off" => Ok(false),
@@ -291,7 +297,7 @@ impl Project {
         self.value(name)?.map(read).transpose()
     }
 
-    fn url(&self, name: &str) -> Result<Option<Url>> {
+    pub(super) fn url(&self, name: &str) -> Result<Option<Url>> {
         self.value(name)?
             .map(|text| {
                 web_url(&text).with_context(|| {
@@ -317,6 +323,6 @@ impl Project {
     }
 }
 
-fn web_url(text: &str) -> Option<Url> {
+pub(super) fn web_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| ["https", "http"].contains(&url.scheme()))
 }

@@ -87,7 +87,7 @@ impl Stage<'_> {
                 let Written::Row(row) = written.ok()? else { return None };
                 let id = id_of(&parsed(&row).ok()?, &rehearsal.key_names(collection).await.ok()?);
                 rehearsal
-                    .own_image(Table::root(&catalog, collection).ok()?, &id.into())
+                    .own_image(Table::unnarrowed(&catalog, collection).ok()?, &id.into())
                     .await
                     .ok()?
             };

@@ -55,6 +55,24 @@ impl Logic {
 
 impl Filter {
     /// Everything that `where`, `or`, `and`, `not` and `logical` ask for.
+    /// What a `beforeQuery` returns: nothing, or `{filter, logical}`.
+    pub fn of_narrowing(returned: Value) -> Result<Option<Self>> {
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "{filter, logical}")]
+        struct Narrowing {
+            filter: Option<Value>,
+            logical: Option<Value>,
+        }
+
+        let read = serde_json::from_value(returned)
+            .map_err(|cause| Code::InvalidWhere.because(format!("{cause}.")))?;
+        let Some(Narrowing { filter, logical }) = read else { return Ok(None) };
+        let given = [("where", filter), ("logical", logical)].into_iter();
+        Self::from_parameters(
+            &given.filter_map(|(name, value)| Some((name.to_owned(), value?))).collect(),
+        )
+    }
+
     pub(super) fn from_parameters(parameters: &Map<String, Value>) -> Result<Option<Self>> {
         let mut parser = Parser::default();
         let mut filters = Vec::new();

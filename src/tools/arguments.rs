@@ -173,7 +173,7 @@ impl Arguments {
             let roles = self.texts("roles")?;
             self.0.insert("roles".to_owned(), roles.into());
         }
-        for name in ["limit", "offset"] {
+        for name in ["limit", "offset", "maxResults"] {
             if let Some(number) =
                 self.0.get(name).and_then(|value| value.as_str()?.parse::<u64>().ok())
             {
@@ -184,6 +184,23 @@ impl Arguments {
         serde_json::from_value(self.0.into()).map_err(|cause| {
             Code::BadRequest.because(format!("An argument does not fit: {cause}."))
         })
+    }
+
+    /// The rest, for a server that will judge them.
+    pub fn into_rest(mut self) -> Value {
+        self.0.retain(|_, value| !value.is_null());
+        self.0.into()
+    }
+
+    pub fn optional_count(&mut self, name: &str) -> Result<Option<u64>> {
+        let value = self.value(name);
+        let count = || {
+            value
+                .as_u64()
+                .or_else(|| value.as_str()?.parse().ok())
+                .ok_or_else(|| wrong_type(name, "a whole number", &value))
+        };
+        (!value.is_null()).then(count).transpose()
     }
 
     pub fn into_query(self) -> Result<Query> {

@@ -22,6 +22,7 @@ pub(super) static TOOLS: [Tool; 5] = [
             optional("from", Kind::Text, "A branch or the main database. Default: the one in use."),
         ],
         handler: Handler::Branches(|branches, arguments| Box::pin(create(branches, arguments))),
+        over_rest: None,
     },
     Tool {
         name: "rebase_db_branch_list",
@@ -33,6 +34,7 @@ pub(super) static TOOLS: [Tool; 5] = [
         handler: Handler::Branches(|branches, _| {
             Box::pin(async { Ok(Reply::of(&json!({ "branches": branches.list().await? }))) })
         }),
+        over_rest: None,
     },
     Tool {
         name: "rebase_db_branch_info",
@@ -42,6 +44,7 @@ pub(super) static TOOLS: [Tool; 5] = [
         scope: DATABASE_READ,
         arguments: &[NAME],
         handler: Handler::Branches(|branches, arguments| Box::pin(info(branches, arguments))),
+        over_rest: None,
     },
     Tool {
         name: "rebase_db_branch_switch",
@@ -54,6 +57,7 @@ pub(super) static TOOLS: [Tool; 5] = [
             optional("off", Kind::Boolean, "Go back to the main database."),
         ],
         handler: Handler::Branches(|branches, arguments| Box::pin(switch(branches, arguments))),
+        over_rest: None,
     },
     Tool {
         name: "rebase_db_branch_delete",
@@ -63,6 +67,7 @@ pub(super) static TOOLS: [Tool; 5] = [
         scope: DATABASE_WRITE,
         arguments: &[NAME],
         handler: Handler::Branches(|branches, arguments| Box::pin(delete(branches, arguments))),
+        over_rest: None,
     },
 ];
 

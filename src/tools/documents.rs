@@ -1,7 +1,7 @@
 //! The tools for collections and their rows.
 
 use super::arguments::{Argument, Arguments, Kind, optional, required};
-use super::{Effect, Handler, Reply, Tool};
+use super::{Effect, Handler, Reply, Rest, Tool};
 use crate::accounts::Actor;
 use crate::engine::{Session, Written};
 use crate::error::{Code, Result};
@@ -52,6 +52,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         handler: Handler::Rows(|actor, _| {
             Box::pin(async { actor.session.collections().await.map(Reply::Data) })
         }),
+        over_rest: Some(|rest, _| Box::pin(rest.get(&["meta", "collections"]).reply())),
     },
     Tool {
         name: "describe_collection",
@@ -61,6 +62,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         scope: DATA_READ,
         arguments: &[COLLECTION],
         handler: Handler::Rows(|actor, arguments| Box::pin(describe(&actor.session, arguments))),
+        over_rest: Some(|rest, arguments| Box::pin(describe_over(rest, arguments))),
     },
     Tool {
         name: "list_documents",
@@ -100,6 +102,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             LOGICAL,
         ],
         handler: Handler::Rows(|actor, arguments| Box::pin(list(&actor.session, arguments))),
+        over_rest: Some(|rest, arguments| Box::pin(query_over(rest, "query", arguments))),
     },
     Tool {
         name: "count_documents",
@@ -118,6 +121,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             DELETED,
         ],
         handler: Handler::Rows(|actor, arguments| Box::pin(count(&actor.session, arguments))),
+        over_rest: Some(|rest, arguments| Box::pin(query_over(rest, "count", arguments))),
     },
     Tool {
         name: "get_document",
@@ -133,6 +137,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             DELETED,
         ],
         handler: Handler::Rows(|actor, arguments| Box::pin(get(&actor.session, arguments))),
+        over_rest: Some(|rest, arguments| Box::pin(get_over(rest, arguments))),
     },
     Tool {
         name: "create_document",
@@ -149,6 +154,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             ),
         ],
         handler: Handler::Rows(|actor, arguments| Box::pin(create(actor, arguments))),
+        over_rest: Some(|rest, arguments| Box::pin(create_over(rest, arguments))),
     },
     Tool {
         name: "update_document",
@@ -166,6 +172,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             ),
         ],
         handler: Handler::Rows(|actor, arguments| Box::pin(update(actor, arguments))),
+        over_rest: Some(|rest, arguments| Box::pin(update_over(rest, arguments))),
     },
     Tool {
         name: "delete_document",
@@ -175,6 +182,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         scope: DATA_DELETE,
         arguments: &[COLLECTION, ID, optional("hard", Kind::Unlisted, "")],
         handler: Handler::Rows(|actor, arguments| Box::pin(delete(actor, arguments))),
+        over_rest: Some(|rest, arguments| Box::pin(delete_over(rest, arguments))),
     },
 ];
 
@@ -192,10 +200,7 @@ async fn count(session: &Session, mut arguments: Arguments) -> Result<Reply> {
 
 async fn get(session: &Session, mut arguments: Arguments) -> Result<Reply> {
     let (collection, id) = (arguments.text("collection")?, arguments.value("id"));
-    match session.get(&collection, &id, &arguments.into_query()?).await {
-        Err(error) if error.code == Code::NotFound => Ok(Reply::Message(error.message)),
-        result => result.map(Reply::Data),
-    }
+    found(session.get(&collection, &id, &arguments.into_query()?).await)
 }
 
 async fn create(actor: &Actor, mut arguments: Arguments) -> Result<Reply> {
@@ -211,13 +216,67 @@ async fn update(actor: &Actor, mut arguments: Arguments) -> Result<Reply> {
 async fn delete(actor: &Actor, mut arguments: Arguments) -> Result<Reply> {
     let (collection, id) = (arguments.text("collection")?, arguments.value("id"));
     let removal = Removal::of(arguments.flag("hard")?);
-    let is_kept = actor.remove(&collection, &id, removal).await?;
+    Ok(deleted(&collection, &id, actor.remove(&collection, &id, removal).await?))
+}
+
+async fn describe_over(rest: &Rest, mut arguments: Arguments) -> Result<Reply> {
+    rest.get(&["meta", "collections", &arguments.text("collection")?]).reply().await
+}
+
+async fn query_over(rest: &Rest, route: &str, mut arguments: Arguments) -> Result<Reply> {
+    rest.post(&["data", &arguments.text("collection")?, route])
+        .json(&arguments.into_rest())
+        .reply()
+        .await
+}
+
+async fn get_over(rest: &Rest, mut arguments: Arguments) -> Result<Reply> {
+    let (collection, id) = (arguments.text("collection")?, arguments.value("id"));
+    found(rest.row("GET", &collection, &id).query(&arguments.into_rest()).text().await)
+}
+
+async fn create_over(rest: &Rest, mut arguments: Arguments) -> Result<Reply> {
+    let (collection, data) = (arguments.text("collection")?, arguments.object("data")?);
+    Ok(stored(&collection, written(rest.post(&["data", &collection]).json(&data).text().await?)))
+}
+
+async fn update_over(rest: &Rest, mut arguments: Arguments) -> Result<Reply> {
+    let (collection, id, data) =
+        (arguments.text("collection")?, arguments.value("id"), arguments.object("data")?);
+    Ok(stored(&collection, written(rest.row("PATCH", &collection, &id).json(&data).text().await?)))
+}
+
+async fn delete_over(rest: &Rest, mut arguments: Arguments) -> Result<Reply> {
+    let (collection, id) = (arguments.text("collection")?, arguments.value("id"));
+    rest.row("DELETE", &collection, &id)
+        .query(&arguments.into_rest())
+        .text()
+        .await
+        .map(|_| deleted(&collection, &id, false))
+}
+
+fn found(row: Result<String>) -> Result<Reply> {
+    match row {
+        Err(error) if error.code == Code::NotFound => Ok(Reply::Message(error.message)),
+        row => row.map(Reply::Data),
+    }
+}
+
+fn written(body: String) -> Written {
+    if body.is_empty() {
+        Written::Unshown("The server did not show it.".to_owned())
+    } else {
+        Written::Row(body)
+    }
+}
+
+fn deleted(collection: &str, id: &serde_json::Value, is_kept: bool) -> Reply {
     let way_back = if is_kept {
         ". It is in the trash: an update that makes its softDeleteField null restores it."
     } else {
         ""
     };
-    Ok(Reply::Message(format!("Deleted document {} from {collection}{way_back}", Key(&id))))
+    Reply::Message(format!("Deleted document {} from {collection}{way_back}", Key(id)))
 }
 
 pub(super) fn stored(collection: &str, written: Written) -> Reply {

@@ -1,29 +1,59 @@
-//! The loopback gate: a tool that writes runs only against a database on this machine.
+//! The loopback gate: a tool that writes runs only if the write lands on this machine.
+
+use url::Url;
 
 use crate::db::Address;
 use crate::error::{Code, Result};
+use crate::fetch::is_loopback;
 
 /// Decides whether tools may write. The default lets them.
 #[derive(Debug, Clone, Default)]
 pub struct Gate {
-    objection: Option<String>,
+    /// What is not local, and where it points.
+    objection: Option<(&'static str, String)>,
+    is_lifted: bool,
 }
 
 impl Gate {
     /// Closed unless `address` is local. `origin` says where the address was set.
     pub fn for_database(address: &Address, origin: &str) -> Self {
-        let objection = format!(
-            "DATABASE_URL for project \"default\" points at {address} (from {origin}), which is not local."
-        );
-        Self { objection: (!address.is_local()).then_some(objection) }
+        Self::closed_unless(
+            address.is_local(),
+            "DATABASE_URL for ",
+            format!("{address} (from {origin})"),
+        )
     }
 
-    pub(super) fn admit(&self, tool: &str) -> Result<()> {
-        self.objection.as_ref().map_or(Ok(()), |objection| {
+    pub(crate) fn for_backend(url: &Url) -> Self {
+        Self::closed_unless(is_local(url), "", url.as_str().trim_end_matches('/').to_owned())
+    }
+
+    /// The same for where objects are kept. With no endpoint, that is Amazon.
+    pub(super) fn for_storage(&self, endpoint: Option<&Url>) -> Self {
+        let shown =
+            endpoint.map_or("Amazon S3".to_owned(), |url| url.origin().ascii_serialization());
+        Self::closed_unless(endpoint.is_some_and(is_local), "the storage of ", shown)
+            .lifted_if(self.is_lifted)
+    }
+
+    pub(crate) fn lifted_if(self, is_lifted: bool) -> Self {
+        Self { is_lifted, ..self }
+    }
+
+    pub(super) fn admit(&self, tool: &str, project: &str) -> Result<()> {
+        self.objection.as_ref().filter(|_| !self.is_lifted).map_or(Ok(()), |(subject, target)| {
             Err(Code::RemoteWriteRefused.because(format!(
-                "Refusing to run {tool:?}: {objection} A person can allow it by starting this server with \
-                 REBASE_MCP_ALLOW_REMOTE_WRITES=true in its environment."
+                "Refusing to run {tool:?}: {subject}project {project:?} points at {target}, which is not local. A person can allow it \
+                 by starting this server with REBASE_MCP_ALLOW_REMOTE_WRITES=true in its environment."
             )))
         })
     }
+
+    fn closed_unless(is_local: bool, subject: &'static str, target: String) -> Self {
+        Self { objection: (!is_local).then_some((subject, target)), is_lifted: false }
+    }
+}
+
+fn is_local(url: &Url) -> bool {
+    is_loopback(url) || url.domain().is_some_and(|name| name.ends_with(".localhost"))
 }

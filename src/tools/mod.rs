@@ -3,21 +3,33 @@
 
 mod arguments;
 mod branches;
+mod cron;
+mod dev;
 mod documents;
+mod functions;
 mod gate;
 mod policies;
+mod projects;
+mod reference;
 pub(crate) mod remote;
 mod resources;
+mod rest;
 mod schema;
+mod site;
+mod storage;
 mod toolbox;
 mod users;
 
 use futures_util::future::BoxFuture;
 
 pub use gate::Gate;
+pub(crate) use projects::Switchboard;
+pub(crate) use rest::{AGENT_HEADER, Rest};
+pub(crate) use site::{Direct, Site};
 pub use toolbox::Toolbox;
 
 use crate::accounts::Actor;
+use crate::backend::Backend;
 use crate::branches::Branches;
 use crate::error::Result;
 use crate::manage::Workbench;
@@ -29,22 +41,34 @@ pub(crate) struct Tool {
     pub title: &'static str,
     pub description: &'static str,
     pub effect: Effect,
-    /// What a credential must hold, on some target.
+    /// What a credential must hold, on some target. Empty if it needs nothing.
     pub scope: &'static str,
     arguments: &'static [Argument],
     handler: Handler,
+    /// The same work, for a project that has a `baseUrl`.
+    over_rest: Option<for<'a> fn(&'a Rest, Arguments) -> BoxFuture<'a, Result<Reply>>>,
 }
 
 #[derive(Clone, Copy)]
 enum Handler {
     /// Works as the caller.
     Rows(for<'a> fn(&'a Actor, Arguments) -> BoxFuture<'a, Result<Reply>>),
-    /// Manages accounts. It and the next two are not for a server that acts as one user.
-    Accounts(for<'a> fn(&'a Actor, Arguments) -> BoxFuture<'a, Result<Reply>>),
+    /// The same, with the project's other services.
+    Backend(for<'a> fn(&'a Backend, &'a Actor, Arguments) -> BoxFuture<'a, Result<Reply>>),
     /// Works as the database's login.
     Branches(for<'a> fn(&'a Branches, Arguments) -> BoxFuture<'a, Result<Reply>>),
     /// The same, with the project's files.
     Project(for<'a> fn(&'a Workbench, Arguments) -> BoxFuture<'a, Result<Reply>>),
+    /// Starts or watches the project's dev server.
+    Dev(
+        for<'a> fn(
+            &'a dev::Servers,
+            &'a crate::dev::Launch,
+            Arguments,
+        ) -> BoxFuture<'a, Result<Reply>>,
+    ),
+    /// Works on the registry, and on which project the server is on.
+    Registry(for<'a> fn(&'a Toolbox, &'a Switchboard, Arguments) -> BoxFuture<'a, Result<Reply>>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,6 +79,15 @@ pub(crate) enum Effect {
     Adds,
     /// Replaces or removes what was there. Doing it twice is like doing it once.
     Destroys,
+    /// Runs the project's code, which may do anything.
+    Runs,
+}
+
+impl Effect {
+    /// A list of the harmless ones, so that any other is gated.
+    fn passes_gate(self) -> bool {
+        matches!(self, Self::Reads | Self::ChangesProject)
+    }
 }
 
 /// A set of tools that can be offered by itself.
@@ -71,9 +104,23 @@ pub enum Group {
     Policies,
     /// Accounts and roles; not under `--as`.
     Users,
+    /// Stored objects.
+    Storage,
+    /// Scheduled jobs; not under `--as`.
+    Cron,
+    /// The project's functions.
+    Functions,
+    /// The development server; not under `--as`.
+    Dev,
+    /// The registry of projects; not under `--as`.
+    Projects,
 }
 
 impl Group {
+    fn all() -> impl Iterator<Item = Self> {
+        <Self as clap::ValueEnum>::value_variants().iter().copied()
+    }
+
     fn tools(self) -> &'static [Tool] {
         match self {
             Self::Documents => &documents::TOOLS,
@@ -81,6 +128,11 @@ impl Group {
             Self::Schema => &schema::TOOLS,
             Self::Policies => &policies::TOOLS,
             Self::Users => &users::TOOLS,
+            Self::Storage => &storage::TOOLS,
+            Self::Cron => &cron::TOOLS,
+            Self::Functions => &functions::TOOLS,
+            Self::Dev => &dev::TOOLS,
+            Self::Projects => &projects::TOOLS,
         }
     }
 }

@@ -38,6 +38,7 @@ pub(super) static TOOLS: [Tool; 2] = [
             optional("claims", Kind::Object, "That user's custom claims."),
         ],
         handler: Handler::Rows(|actor, arguments| Box::pin(explain(&actor.session, arguments))),
+        over_rest: None,
     },
     Tool {
         name: "rebase_policy_test",
@@ -60,6 +61,7 @@ pub(super) static TOOLS: [Tool; 2] = [
             ),
         ],
         handler: Handler::Project(|bench, arguments| Box::pin(test(bench, arguments))),
+        over_rest: None,
     },
 ];
 

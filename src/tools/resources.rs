@@ -19,10 +19,10 @@ pub(crate) struct Resource {
 impl Toolbox {
     /// They show rules and fields that a user may not know of, so only the service identity has any.
     pub(crate) async fn resources(&self) -> Result<Vec<Resource>> {
-        if !self.is_service() {
+        let Some(own) = self.own_session().filter(|own| own.caller().is_service()) else {
             return Ok(Vec::new());
-        }
-        Ok(self.branches.main.definitions().await?.as_deref().map(offered).unwrap_or_default())
+        };
+        Ok(own.engine().definitions().await?.as_deref().map(offered).unwrap_or_default())
     }
 
     /// A URI is looked up in the list, and never made into a path.

@@ -2,7 +2,7 @@
 //! data to be lost.
 
 use super::arguments::{Arguments, Kind, required};
-use super::{Effect, Handler, Reply, Tool};
+use super::{Effect, Handler, Reply, Rest, Tool};
 use crate::error::{Code, Result};
 use crate::manage::{Generated, IntrospectOptions, Report, Workbench};
 use crate::schema::{Consent, migrate};
@@ -24,6 +24,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             ),
         ],
         handler: Handler::Project(|bench, arguments| Box::pin(plan(bench, arguments))),
+        over_rest: Some(|rest, arguments| Box::pin(plan_over(rest, arguments))),
     },
     Tool {
         name: "rebase_db_push",
@@ -35,6 +36,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         handler: Handler::Project(|bench, _| {
             Box::pin(async { bench.push(Consent::Withheld).await.map(text) })
         }),
+        over_rest: None,
     },
     Tool {
         name: "rebase_db_generate",
@@ -46,6 +48,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         handler: Handler::Project(|bench, _| {
             Box::pin(async { bench.generate_migration(None).await.map(text) })
         }),
+        over_rest: None,
     },
     Tool {
         name: "rebase_db_migrate",
@@ -62,6 +65,7 @@ pub(super) static TOOLS: [Tool; 8] = [
                     .map(text)
             })
         }),
+        over_rest: None,
     },
     Tool {
         name: "rebase_schema_introspect",
@@ -73,6 +77,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         handler: Handler::Project(|bench, _| {
             Box::pin(async { bench.introspect(IntrospectOptions::default()).await.map(text) })
         }),
+        over_rest: None,
     },
     Tool {
         name: "rebase_schema_generate",
@@ -82,6 +87,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         scope: SCHEMA_WRITE,
         arguments: &[],
         handler: Handler::Project(|bench, _| Box::pin(generate(bench, Generated::DrizzleSchema))),
+        over_rest: None,
     },
     Tool {
         name: "rebase_generate_sdk",
@@ -91,6 +97,7 @@ pub(super) static TOOLS: [Tool; 8] = [
         scope: SCHEMA_WRITE,
         arguments: &[],
         handler: Handler::Project(|bench, _| Box::pin(generate(bench, Generated::SdkTypes))),
+        over_rest: None,
     },
     Tool {
         name: "rebase_doctor",
@@ -100,12 +107,18 @@ pub(super) static TOOLS: [Tool; 8] = [
         scope: SCHEMA_READ,
         arguments: &[],
         handler: Handler::Project(|bench, _| Box::pin(doctor(bench))),
+        over_rest: None,
     },
 ];
 
 async fn plan(bench: &Workbench, mut arguments: Arguments) -> Result<Reply> {
     let (slug, definition) = (arguments.text("collectionId")?, arguments.object("collection")?);
     Ok(Reply::Data(bench.plan_with(&slug, definition).await?.to_string()))
+}
+
+async fn plan_over(rest: &Rest, mut arguments: Arguments) -> Result<Reply> {
+    let proposal = serde_json::json!({ "collectionId": arguments.text("collectionId")?, "collection": arguments.object("collection")? });
+    rest.post(&["admin", "schema", "plan"]).json(&proposal).reply().await
 }
 
 async fn generate(bench: &Workbench, generated: Generated) -> Result<Reply> {

@@ -1,160 +1,157 @@
-//! The tools of one stdio server, and whom it calls them as.
+//! The tools of one stdio server, and the project that it is on.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::{Map, Value};
 
 use super::arguments::Arguments;
-use super::{Effect, Gate, Group, Handler, Reply, Tool};
-use crate::accounts::{Accounts, Actor, Credential, Settings};
-use crate::branches::Branches;
+use super::{Direct, Effect, Gate, Group, Handler, Reply, Site, Switchboard, Tool, dev};
 use crate::caller::Channel;
 use crate::engine::Session;
 use crate::error::{Code, Result, excerpt, suggest};
-use crate::manage::Workbench;
+use crate::registry::{DEFAULT, Entry};
+use crate::scope::DATA_PLANE;
 
-/// The tools that one caller is offered.
-pub struct Toolbox {
-    /// On the database that the last call was made on.
-    own: Mutex<Arc<Actor>>,
-    /// If there is one, calls are made as its holder instead.
-    api_key: Option<String>,
-    pub(super) branches: Branches,
-    gate: Gate,
+/// The tools that one caller is offered. Clones are the same server.
+#[derive(Clone)]
+pub struct Toolbox(Arc<Shared>);
+
+struct Shared {
+    site: Mutex<Arc<Site>>,
+    switchboard: Option<Switchboard>,
+    dev_servers: dev::Servers,
     tools: Vec<&'static Tool>,
 }
 
 impl Toolbox {
     /// Offers the tools of `groups`, or all of them if it is empty.
     pub fn new(session: Session, gate: Gate, groups: &[Group]) -> Self {
-        let branches = Branches::of(session.engine().clone(), None);
-        Self::of_project(session, gate, groups, branches, Settings::default())
+        let (entry, is_read_only) = (
+            Entry { name: DEFAULT.to_owned(), ..Entry::default() },
+            session.caller().is_read_only(),
+        );
+        Self::of(
+            Site {
+                entry,
+                direct: Some(Direct::of_session(session, gate)),
+                rest: None,
+                is_read_only,
+            },
+            None,
+            groups,
+        )
     }
 
-    /// Each call goes to the branch that the project is on at that moment.
-    pub(crate) fn of_project(
-        session: Session,
-        gate: Gate,
-        groups: &[Group],
-        branches: Branches,
-        settings: Settings,
-    ) -> Self {
-        let is_service = session.caller().is_service();
-        let tools = <Group as clap::ValueEnum>::value_variants()
-            .iter()
-            .filter(|group| groups.is_empty() || groups.contains(group))
-            .flat_map(|group| group.tools())
-            .filter(|tool| match tool.handler {
-                Handler::Rows(_) => true,
-                Handler::Accounts(_) | Handler::Branches(_) => is_service,
-                Handler::Project(_) => is_service && session.engine().files().is_some(),
-            })
-            .collect();
-        let actor = Actor {
-            accounts: Accounts::new(branches.main.clone(), settings),
-            session,
-            credential: Credential::Service,
-            if_match: None,
+    pub(crate) fn of(site: Site, switchboard: Option<Switchboard>, groups: &[Group]) -> Self {
+        let is_possible = |tool: &&Tool| {
+            let direct = site.direct.as_ref();
+            let is_for_users = DATA_PLANE.iter().any(|(scope, ..)| *scope == tool.scope);
+            (is_for_users || direct.is_none_or(|direct| direct.own().caller().is_service()))
+                && match tool.handler {
+                    Handler::Rows(_) | Handler::Branches(_) => true,
+                    Handler::Project(_) => {
+                        direct.is_none_or(|direct| direct.branches.main.files().is_some())
+                    }
+                    Handler::Backend(_) | Handler::Dev(_) => {
+                        direct.is_none_or(|direct| direct.backend.is_some())
+                    }
+                    Handler::Registry(_) => switchboard
+                        .as_ref()
+                        .is_some_and(|own| !own.is_fixed || tool.effect == Effect::Reads),
+                }
         };
-        Self { own: Mutex::new(Arc::new(actor)), api_key: None, branches, gate, tools }
-    }
-
-    pub(crate) fn narrowed_by(self, api_key: Option<String>) -> Self {
-        Self { api_key, ..self }
+        let chosen = Group::all().filter(|group| groups.is_empty() || groups.contains(group));
+        let tools = chosen.flat_map(Group::tools).filter(is_possible).collect();
+        Self(Arc::new(Shared {
+            site: Mutex::new(Arc::new(site)),
+            switchboard,
+            dev_servers: dev::Servers::default(),
+            tools,
+        }))
     }
 
     /// Calls a tool by name.
     pub async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<Reply> {
-        let tool = self.tools.iter().find(|tool| tool.name == name).ok_or_else(|| {
+        let site = self.site();
+        let tool = self.0.tools.iter().find(|tool| tool.name == name).ok_or_else(|| {
             let advice = suggest(name, self.permitted().map(|tool| tool.name));
             Code::UnknownTool.because(format!("Unknown tool: {}. {advice}", excerpt(name)))
         })?;
-        let own = self.own_on_active_branch();
-        if tool.effect != Effect::Reads && self.own().caller().is_read_only() {
+        if tool.effect != Effect::Reads && site.is_read_only {
             return Err(Code::ReadOnly.because(format!(
                 "Refusing to run {name:?}: this server was started with --read-only."
             )));
         }
-        if !matches!(tool.effect, Effect::Reads | Effect::ChangesProject) {
-            self.gate.admit(name)?;
-        }
-        let arguments = Arguments::check(tool, arguments)?;
-        // A broken record of the active branch must not keep anybody from switching away from it.
-        let own = if matches!(tool.handler, Handler::Branches(_)) { self.own() } else { own? };
-        let Some(api_key) = &self.api_key else { return self.run(tool, &own, arguments).await };
-        let (arguments, engine) = (&arguments, own.session.engine());
-        let as_holder = |actor: Actor| async move {
-            actor.require(tool.scope)?;
-            if !matches!(tool.handler, Handler::Rows(_)) {
-                actor.confirm().await?;
+        match (tool.handler, &self.0.switchboard) {
+            (Handler::Registry(handle), Some(switchboard)) => {
+                handle(self, switchboard, Arguments::check(tool, arguments)?).await
             }
-            self.run(tool, &actor.on(engine).await?, arguments.clone()).await
-        };
-        Box::pin(own.accounts.acting(api_key, Channel::Local, as_holder)).await?
-    }
-
-    async fn run(&self, tool: &Tool, actor: &Actor, arguments: Arguments) -> Result<Reply> {
-        match tool.handler {
-            Handler::Rows(handle) | Handler::Accounts(handle) => handle(actor, arguments).await,
-            Handler::Branches(handle) => handle(&self.branches, arguments).await,
-            Handler::Project(handle) => {
-                handle(&Workbench::on(actor.session.engine().clone()), arguments).await
-            }
+            _ => site.call(tool, arguments, &self.0.dev_servers).await,
         }
     }
 
     /// Brings the embedded database of a project with collection files up to them, ahead of any call.
     pub(crate) fn start(&self) {
-        if let Ok(own) = self.own_on_active_branch() {
+        let site = self.site();
+        if let Some(Ok(own)) =
+            site.direct.as_ref().filter(|_| site.rest.is_none()).map(Direct::own_on_active_branch)
+        {
             // A failure is met again, and reported, by the first call.
             tokio::spawn(async move { own.session.engine().start().await.ok() });
         }
     }
 
+    /// Waits until nothing is running in the database. Call it before exiting.
+    pub(crate) async fn settle(&self) {
+        let Some(direct) = &self.site().direct else { return };
+        if let Some(backend) = &direct.backend {
+            backend.cron.stop().await;
+        }
+        direct.branches.main.settle().await;
+    }
+
     /// If the key cannot be checked, all are offered, and each call says what is wrong.
     pub(crate) async fn offered(&self) -> Vec<&'static Tool> {
-        let holder = match &self.api_key {
-            Some(api_key) => self.own().accounts.verify(api_key, Channel::Local).await.ok(),
+        let site = self.site();
+        let holder = match site
+            .direct
+            .as_ref()
+            .and_then(|direct| Some((direct, direct.api_key.as_ref()?)))
+        {
+            Some((direct, api_key)) => {
+                direct.own().accounts.verify(api_key, Channel::Local).await.ok()
+            }
             None => None,
         };
         self.permitted()
-            .filter(|tool| holder.as_ref().is_none_or(|actor| actor.holds(tool.scope)))
+            .filter(|tool| {
+                tool.scope.is_empty() || holder.as_ref().is_none_or(|actor| actor.holds(tool.scope))
+            })
             .collect()
     }
 
-    /// The uid that calls are made as, unless a key decides that.
-    pub(crate) fn uid(&self) -> Option<String> {
-        self.api_key.is_none().then(|| self.own().uid().to_owned())
+    /// The session that calls are made in, unless a token decides that.
+    pub(crate) fn own_session(&self) -> Option<Session> {
+        let site = self.site();
+        let has_key = site.entry.token.starts_with(crate::accounts::keys::PREFIX);
+        site.direct.as_ref().filter(|_| !has_key).map(|direct| direct.own().session.clone())
     }
 
-    pub(super) fn is_service(&self) -> bool {
-        self.api_key.is_none() && self.own().caller().is_service()
+    pub(super) fn site(&self) -> Arc<Site> {
+        Arc::clone(&self.0.site.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub(crate) fn engine(&self) -> &crate::engine::Engine {
-        &self.branches.main
+    /// The calls under way end on the project that they began on.
+    pub(super) fn move_to(&self, site: Site) {
+        *self.0.site.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(site);
     }
 
     fn permitted(&self) -> impl Iterator<Item = &'static Tool> {
-        let is_read_only = self.own().caller().is_read_only();
-        self.tools.iter().copied().filter(move |tool| tool.effect == Effect::Reads || !is_read_only)
-    }
-
-    fn own(&self) -> Arc<Actor> {
-        Arc::clone(&self.own.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    fn own_on_active_branch(&self) -> Result<Arc<Actor>> {
-        let (engine, mut own) = (
-            self.branches.engine_in_use()?,
-            self.own.lock().unwrap_or_else(PoisonError::into_inner),
-        );
-        if !engine.is(own.session.engine()) {
-            *own = Arc::new(Actor {
-                session: engine.session(own.caller().clone()),
-                ..Actor::clone(&own)
-            });
-        }
-        Ok(Arc::clone(&own))
+        let is_read_only = self.site().is_read_only;
+        self.0
+            .tools
+            .iter()
+            .copied()
+            .filter(move |tool| tool.effect == Effect::Reads || !is_read_only)
     }
 }

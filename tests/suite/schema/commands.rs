@@ -57,13 +57,18 @@ async fn each_template_pushes_and_is_healthy() {
         ("ecommerce", json!(["categories", "orders", "products", "users"])),
         ("blank", json!(["users"])),
     ] {
-        let files =
-            Files::new(&[("/.gitignore", "node_modules"), ("/.env", "REBASE_SERVICE_KEY=mine\n")]);
+        let files = Files::new(&[
+            ("/.gitignore", "node_modules"),
+            ("/.env", "REBASE_SERVICE_KEY=mine\nJWT_SECRET=too\n"),
+        ]);
         std::fs::remove_file(files.path("/rebase.json")).unwrap();
         files.run(&format!("init --yes --template {template}")).await.success();
         assert_eq!(
             (files.read("/.gitignore"), files.read("/.env")),
-            ("node_modules\n.env\n.rebase/\nbackups/\n".into(), "REBASE_SERVICE_KEY=mine\n".into())
+            (
+                "node_modules\n.env\n.rebase/\nbackups/\nuploads/\n".into(),
+                "REBASE_SERVICE_KEY=mine\nJWT_SECRET=too\n".into()
+            )
         );
         let app = App { database: TestDatabase::with_project(files.root()).await.unwrap(), files };
         assert_eq!(app.user("ann").await.collection_names().await, names);

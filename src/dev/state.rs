@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::accounts::secret;
 use crate::text_file;
@@ -15,7 +16,7 @@ const STATE: &str = ".rebase/state.json";
 /// They last, or each restart would sign everybody out and lose their second factors.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct DevSecrets {
+pub(crate) struct DevSecrets {
     pub jwt_secret: String,
     pub service_key: String,
 }
@@ -46,21 +47,38 @@ impl DevState {
         });
         let path = directory.join(STATE);
         text_file::write_private(&path, &state.to_string())?;
-        Ok(Self(path))
+        Ok(Self(directory.to_owned()))
     }
 
-    pub(super) fn service_key(directory: &Path) -> Option<String> {
-        let read = |file: &str| {
-            serde_json::from_str::<Value>(&text_file::read(&directory.join(file)).ok()??).ok()
-        };
+    /// The URL and the process of the server that is running for this project.
+    pub fn live(directory: &Path) -> Option<(String, i32)> {
+        let state = read(directory, STATE)?;
+        let pid = i32::try_from(state["pid"].as_u64()?).ok().filter(|pid| *pid > 0)?;
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None).ok()?;
+        Some((state["baseUrl"].as_str()?.to_owned(), pid))
+    }
+
+    pub fn service_key(directory: &Path) -> Option<String> {
         [STATE, SECRETS]
             .into_iter()
-            .find_map(|file| Some(read(file)?["serviceKey"].as_str()?.to_owned()))
+            .find_map(|file| Some(read(directory, file)?["serviceKey"].as_str()?.to_owned()))
     }
 }
 
 impl Drop for DevState {
     fn drop(&mut self) {
-        std::fs::remove_file(&self.0).ok();
+        // A second server may have put its own record there.
+        if read(&self.0, STATE).is_some_and(|state| state["pid"] == std::process::id()) {
+            std::fs::remove_file(self.0.join(STATE)).ok();
+        }
     }
+}
+
+/// One of the project's own, so that several can run.
+pub(crate) fn usual_port(directory: &Path) -> u16 {
+    3001 + 4 * u16::from(Sha256::digest(directory.as_os_str().as_encoded_bytes())[0])
+}
+
+fn read(directory: &Path, file: &str) -> Option<Value> {
+    serde_json::from_str(&text_file::read(&directory.join(file)).ok()??).ok()
 }

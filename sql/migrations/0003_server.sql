@@ -141,6 +141,45 @@ CREATE UNLOGGED TABLE IF NOT EXISTS rebase.mcp_rate_limits (
   ends_at timestamptz NOT NULL
 );
 
+CREATE TABLE IF NOT EXISTS rebase.cron_logs (
+  id          text PRIMARY KEY DEFAULT gen_random_uuid()::text,
+  job_id      text NOT NULL,
+  started_at  timestamptz NOT NULL,
+  finished_at timestamptz NOT NULL,
+  duration_ms bigint NOT NULL,
+  success     boolean NOT NULL,
+  error       text,
+  result      jsonb,
+  logs        jsonb,
+  manual      boolean NOT NULL DEFAULT false,
+  counted     boolean NOT NULL DEFAULT true
+);
+CREATE INDEX IF NOT EXISTS cron_logs_job_id_started_at_idx ON rebase.cron_logs (job_id, started_at);
+
+-- The instance that inserts a row runs that slot.
+CREATE TABLE IF NOT EXISTS rebase.cron_claims (
+  job_id     text NOT NULL,
+  slot       timestamptz NOT NULL,
+  claimed_at timestamptz NOT NULL DEFAULT now(),
+  PRIMARY KEY (job_id, slot)
+);
+
+-- With no `enabled`, the job's file decides.
+CREATE TABLE IF NOT EXISTS rebase.cron_job_state (
+  job_id           text PRIMARY KEY,
+  enabled          boolean,
+  updated_at       timestamptz NOT NULL DEFAULT now(),
+  updated_by       text,
+  running_until    timestamptz,
+  running_by       text,
+  total_runs       bigint NOT NULL DEFAULT 0,
+  total_failures   bigint NOT NULL DEFAULT 0,
+  last_run_at      timestamptz,
+  last_duration_ms bigint,
+  last_success     boolean,
+  last_error       text
+);
+
 -- A moment as replies spell it, in any time zone.
 CREATE OR REPLACE FUNCTION rebase.iso(moment timestamptz) RETURNS text LANGUAGE sql STABLE
 RETURN to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"');

@@ -1,0 +1,7 @@
+//! `rebase dev`, as other processes know it: by its files, or as a child of their own.
+
+mod child;
+mod state;
+
+pub(crate) use child::{DevServer, Launch};
+pub(crate) use state::{DevSecrets, DevState, usual_port};

@@ -1,0 +1,93 @@
+//! The projects that a person has registered, in `~/.rebase/projects.json`.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::error::{Code, Error, Result};
+use crate::text_file;
+
+pub(crate) const DEFAULT: &str = "default";
+
+pub(crate) struct Registry(PathBuf);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Projects {
+    #[serde(default)]
+    pub projects: IndexMap<String, Entry>,
+    pub active_project: Option<String>,
+    /// What another program keeps there stays.
+    #[serde(flatten)]
+    others: Map<String, Value>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Entry {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project_dir: Option<PathBuf>,
+    /// Empty unless the project is reached over REST.
+    pub base_url: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database_url: Option<String>,
+    pub token: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub added_at: Option<String>,
+    #[serde(flatten)]
+    pub others: Map<String, Value>,
+}
+
+impl Registry {
+    /// `REBASE_HOME` stands in for `~/.rebase`.
+    pub fn of_this_user() -> Option<Self> {
+        let given = std::env::var_os("REBASE_HOME").filter(|home| !home.is_empty());
+        Some(Self(
+            given
+                .map(PathBuf::from)
+                .or_else(|| Some(dirs::home_dir()?.join(".rebase")))?
+                .join("projects.json"),
+        ))
+    }
+
+    pub fn read(&self) -> Result<Projects> {
+        let text = text_file::read_for_call(&self.0)?;
+        if text.trim().is_empty() {
+            return Ok(Projects::default());
+        }
+        // The parser's own words could quote a token.
+        let mut read: Projects = serde_json::from_str(&text)
+            .map_err(|cause| self.unusable(&format!("it is damaged at line {}", cause.line())))?;
+        read.projects.iter_mut().for_each(|(name, entry)| entry.name.clone_from(name));
+        Ok(read)
+    }
+
+    /// Other servers wait their turn. A file that cannot be read is left as it is.
+    pub fn change<T>(&self, change: impl FnOnce(&mut Projects) -> T) -> Result<T> {
+        let locking = || {
+            std::fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(self.0.with_file_name(""))?;
+            let lock = std::fs::File::create(self.0.with_extension("lock"))?;
+            lock.lock().map(|()| lock)
+        };
+        let _turn = locking().map_err(|cause| self.unusable(&cause.to_string()))?;
+        let mut projects = self.read()?;
+        let outcome = change(&mut projects);
+        let text = serde_json::to_string_pretty(&projects)
+            .map_err(|cause| self.unusable(&cause.to_string()))?;
+        text_file::write_private(&self.0, &(text + "\n")).map(|()| outcome)
+    }
+
+    fn unusable(&self, cause: &str) -> Error {
+        Code::InvalidProject.because(format!(
+            "{} cannot be used, and is left as it is: {cause}. Mend it, or move it away.",
+            self.0.display()
+        ))
+    }
+}

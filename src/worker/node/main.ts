@@ -1,0 +1,76 @@
+// Takes jobs from the server, and runs each with the project's code.
+
+import { register } from "node:module";
+import { parseEnv } from "node:util";
+import { MessageChannel } from "node:worker_threads";
+import { hook, mask } from "./callbacks.js";
+import { Job, listen, noJob, type Plain, running, send, type User } from "./channel.js";
+import { serve } from "./functions.js";
+import { authorize, load, Refusal, runCron } from "./jobs.js";
+import "./packages.js";
+
+const KINDS = { hook, mask, serve, load, authorize, cron: runCron };
+const jobs = new Map<number, Job>();
+
+async function run(job: Job, kind: keyof typeof KINDS, input: never): Promise<void> {
+  const uncaught = new Promise((_, reject) => {
+    job.fail = reject;
+  });
+  try {
+    await variables;
+    const value = await Promise.race([KINDS[kind](job, input), uncaught]);
+    send({ job: job.id, value, lingers: job.lingering.length > 0 });
+    if (job.lingering.length === 0) return;
+    for (const work of job.lingering) await work;
+    send({ job: job.id });
+  } catch (error) {
+    const status = error instanceof Refusal ? error.status : undefined;
+    if (!status) console.error(error);
+    send({
+      job: job.id,
+      thrown: { message: error instanceof Error ? error.message : `${error}`, status },
+    });
+  } finally {
+    job.isOver = true;
+    jobs.delete(job.id ?? -1);
+  }
+}
+
+function take(message: Plain): void {
+  if (typeof message.abort === "number") {
+    const job = jobs.get(message.abort);
+    jobs.delete(message.abort);
+    job?.end();
+    job?.aborter.abort();
+    return;
+  }
+  const job = new Job(message.job as number, (message.user as User | null) ?? undefined);
+  jobs.set(message.job as number, job);
+  running.run(job, run, job, message.kind as keyof typeof KINDS, message.with as never);
+}
+
+async function readVariables(): Promise<void> {
+  for (const file of [".env", "app/.env"]) {
+    const given = Object.entries(parseEnv(await noJob.ask("variables", file)));
+    for (const [name, value] of given) process.env[name] ??= value;
+  }
+}
+
+const { port1: imports, port2: port } = new MessageChannel();
+imports.on("message", ({ id, op, value }) => {
+  noJob.ask(op, value).then(
+    (value) => imports.postMessage({ id, value }),
+    (error) => imports.postMessage({ id, error: error.message }),
+  );
+});
+register("./imports.js", { parentURL: import.meta.url, data: { port }, transferList: [port] });
+
+process.on("unhandledRejection", (error) => console.error(error));
+process.on("uncaughtException", (error) => {
+  const job = running.getStore();
+  if (job && !job.isOver) job.fail(error);
+  else console.error(error);
+});
+listen(take);
+const variables = readVariables();
+setInterval(() => send({}), 250);

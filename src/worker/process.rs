@@ -1,0 +1,284 @@
+//! One Node process, and the lines of JSON that pass between it and us.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::sync::CancellationToken;
+
+use super::launch::{Supply, launch, no_node};
+use super::{Ask, Host};
+use crate::error::{Code, Error, Result};
+use crate::limits;
+use crate::loader::ProjectFiles;
+
+/// Node says something several times a second, unless its one thread is stuck.
+const SILENCE: Duration = Duration::from_secs(3);
+
+/// Dropping it ends the process.
+pub(super) struct Process {
+    pub started: Instant,
+    outbox: UnboundedSender<String>,
+    state: Arc<Mutex<State>>,
+    supply: Arc<Supply>,
+    next_id: AtomicU64,
+    ending: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: HashMap<u64, UnboundedSender<Message>>,
+    /// Absent until it has started.
+    heard: Option<Instant>,
+    is_retired: bool,
+}
+
+/// With `ask`, a question. Otherwise a job's result, or with no `job` a sign of life.
+#[derive(Deserialize)]
+struct Message {
+    job: Option<u64>,
+    ask: Option<u64>,
+    #[serde(default)]
+    op: String,
+    value: Option<Box<RawValue>>,
+    thrown: Option<Thrown>,
+    /// Whether the job goes on after this result, until it sends another.
+    #[serde(default)]
+    lingers: bool,
+}
+
+#[derive(Deserialize)]
+struct Thrown {
+    message: String,
+    /// Set if the code meant to refuse.
+    status: Option<u16>,
+}
+
+/// Dropping it cuts the job off.
+struct Job {
+    id: u64,
+    process: Arc<Process>,
+    inbox: UnboundedReceiver<Message>,
+    host: Host,
+    is_over: bool,
+}
+
+impl Process {
+    pub fn start(files: &ProjectFiles) -> Result<Arc<Self>> {
+        let ((mut child, socket, modules), (outbox, mut outgoing)) =
+            (launch(files)?, unbounded_channel::<String>());
+        let process = Self {
+            started: Instant::now(),
+            outbox,
+            state: Arc::default(),
+            supply: Supply::new(files.directory()),
+            next_id: AtomicU64::new(0),
+            ending: CancellationToken::new(),
+        };
+        let (state, supply, outbox, ending) = (
+            Arc::clone(&process.state),
+            Arc::clone(&process.supply),
+            process.outbox.clone(),
+            process.ending.clone(),
+        );
+        tokio::spawn(async move {
+            let (reader, mut writer) = socket.into_split();
+            let writing = async {
+                while let Some(line) = outgoing.recv().await
+                    && writer.write_all(line.as_bytes()).await.is_ok()
+                {}
+            };
+            let reading = async {
+                let (mut lines, mut modules) = (
+                    FramedRead::new(
+                        reader,
+                        LinesCodec::new_with_max_length(limits::WORKER_MESSAGE_BYTES),
+                    ),
+                    Some(modules),
+                );
+                while let Some(Ok(line)) = lines.next().await
+                    && let Ok(message) = serde_json::from_str(&line)
+                {
+                    modules.take();
+                    deliver(message, &state, &supply, &outbox);
+                }
+            };
+            tokio::select! { () = writing => {} () = reading => {} () = ending.cancelled() => {} _ = child.wait() => {} }
+            lock(&state).is_retired = true;
+            ending.cancel();
+            lock(&state).jobs.clear();
+            child.kill().await.ok();
+        });
+        Ok(Arc::new(process))
+    }
+
+    pub fn is_fit(&self) -> bool {
+        let state = lock(&self.state);
+        !state.is_retired && state.heard.is_none_or(|heard| heard.elapsed() < SILENCE)
+    }
+
+    pub fn has_current_files(&self) -> bool {
+        self.supply.is_current()
+    }
+
+    pub fn end(&self) {
+        self.ending.cancel();
+    }
+
+    pub async fn call(
+        self: &Arc<Self>,
+        kind: &str,
+        user: &Value,
+        with: &(impl Serialize + Sync),
+        patience: Duration,
+        host: Host,
+    ) -> Result<String> {
+        let with = serde_json::to_string(with)
+            .map_err(|cause| Code::InternalError.because(cause.to_string()))?;
+        let with = one_line(with);
+        let (id, (sender, inbox)) =
+            (self.next_id.fetch_add(1, Ordering::Relaxed), unbounded_channel());
+        lock(&self.state).jobs.insert(id, sender);
+        let (mut job, started) =
+            (Job { id, process: Arc::clone(self), inbox, host, is_over: false }, Instant::now());
+        if self.ending.is_cancelled() {
+            return Err(self.death());
+        }
+        self.outbox
+            .send(format!("{{\"job\":{id},\"kind\":\"{kind}\",\"user\":{user},\"with\":{with}}}\n"))
+            .ok();
+        let Message { value, thrown, lingers, .. } = job.result_within(patience).await?;
+        if lingers {
+            tokio::spawn(async move {
+                job.result_within(patience.saturating_sub(started.elapsed())).await.is_ok()
+            });
+        }
+        match thrown {
+            Some(Thrown { message, status: Some(status) }) => {
+                Err(Code::CallbackRejected.because(message).with(json!({ "status": status })))
+            }
+            Some(Thrown { message, .. }) => Err(Code::CodeFailed.because(message)),
+            None => Ok(value.map_or("null".to_owned(), |value| Box::<str>::from(value).into())),
+        }
+    }
+
+    fn death(&self) -> Error {
+        if lock(&self.state).heard.is_none() {
+            return no_node("did not start");
+        }
+        Code::CodeFailed.because("The process that runs the project's code ended during this call. The next call starts another.")
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+impl Job {
+    async fn result_within(&mut self, patience: Duration) -> Result<Message> {
+        if let Ok(result) = tokio::time::timeout(patience, self.result()).await {
+            return result;
+        }
+        // Only the end of its process stops it for sure. If that is stuck, no other job can end there either.
+        let mut state = lock(&self.process.state);
+        state.is_retired = true;
+        if state
+            .heard
+            .is_some_and(|heard| heard.elapsed() > SILENCE.min(patience / 2).max(SILENCE / 4))
+        {
+            self.process.end();
+        }
+        Err(Code::FunctionTimeout.because(format!(
+            "The project's code timed out after {}ms, and was stopped.",
+            patience.as_millis()
+        )))
+    }
+
+    async fn result(&mut self) -> Result<Message> {
+        let mut answers = FuturesUnordered::new();
+        let result = loop {
+            tokio::select! {
+                Some(()) = answers.next() => {}
+                message = self.inbox.recv() => match message.ok_or_else(|| self.process.death())? {
+                    Message { ask: Some(id), op, value, .. } => {
+                        answers.push(reply(id, (self.host)(Ask { op, with: value.unwrap_or_default() }), self.process.outbox.clone()));
+                    }
+                    result => break result,
+                },
+            }
+        };
+        self.is_over = !result.lingers;
+        if result.lingers {
+            tokio::spawn(answers.count());
+        } else {
+            // A write that the code did not wait for must not be cut off in its transaction.
+            answers.count().await;
+        }
+        Ok(result)
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        lock(&self.process.state).jobs.remove(&self.id);
+        if !self.is_over {
+            self.process.outbox.send(format!("{{\"abort\":{}}}\n", self.id)).ok();
+        }
+    }
+}
+
+fn deliver(
+    message: Message,
+    state: &Mutex<State>,
+    supply: &Arc<Supply>,
+    outbox: &UnboundedSender<String>,
+) {
+    let mut state = lock(state);
+    state.heard = Some(Instant::now());
+    match message {
+        Message { job: Some(id), .. } => drop(state.jobs.get(&id).map(|inbox| inbox.send(message))),
+        Message { ask: Some(id), op, value, .. } => {
+            tokio::spawn(reply(
+                id,
+                Arc::clone(supply).answer(Ask { op, with: value.unwrap_or_default() }),
+                outbox.clone(),
+            ));
+        }
+        Message { .. } => {}
+    }
+}
+
+async fn reply(
+    id: u64,
+    answer: impl Future<Output = Result<String>>,
+    outbox: UnboundedSender<String>,
+) {
+    let line = match answer.await {
+        Ok(value) => format!("{{\"answer\":{id},\"value\":{}}}\n", one_line(value)),
+        Err(error) => format!(
+            "{}\n",
+            json!({ "answer": id, "error": { "code": error.code.to_string(), "message": error.message } })
+        ),
+    };
+    outbox.send(line).ok();
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Postgres keeps the line breaks in a `json` value. They are outside any string, and mean nothing.
+fn one_line(json: String) -> String {
+    if json.contains(['\n', '\r']) { json.replace(['\n', '\r'], " ") } else { json }
+}
