@@ -1,4 +1,4 @@
-//! rmcp's client, talking MCP to a server in the same process.
+//! rmcp's client, talking MCP to a server in the same process or in its own.
 
 use anyhow::{Context, Result, bail};
 use rmcp::model::CallToolRequestParams;
@@ -19,6 +19,11 @@ impl McpClient {
         let (input, output) = tokio::io::split(theirs);
         tokio::spawn(crate::mcp::serve(Toolbox::new(session, Gate::default(), &[]), input, output));
         Ok(Self(().serve(ours).await?))
+    }
+
+    /// Connects to the stdio server that a command starts. Dropping the client ends it.
+    pub async fn spawn(command: tokio::process::Command) -> Result<Self> {
+        Ok(Self(().serve(rmcp::transport::TokioChildProcess::new(command)?).await?))
     }
 
     /// The JSON in a tool's reply, or a reply in words as a string. A tool's error is an error.

@@ -13,12 +13,15 @@ use crate::error::Result;
 /// They are about one connection, or about bytes that we frame anew.
 const NOT_PASSED_ON: [&str; 5] =
     ["connection", "content-length", "keep-alive", "transfer-encoding", "upgrade"];
-const ROOT: &str = "/api/functions/{name}";
-const BELOW: &str = "/api/functions/{name}/{*path}";
 
-const fn to_function(method: &'static str, path: &'static str) -> Route {
-    route(method, path, "Call a function", Service(|call| Box::pin(invoke(call))))
-        .carrying(Load::Opaque)
+const fn to_function(method: &'static str) -> Route {
+    route(
+        method,
+        "/api/functions/{*path}",
+        "Call a function",
+        Service(|call| Box::pin(invoke(call))),
+    )
+    .carrying(Load::Opaque)
 }
 
 pub(super) static ROUTES: &[Route] = &[
@@ -28,18 +31,12 @@ pub(super) static ROUTES: &[Route] = &[
         "List the functions",
         Known(|_, actor| Box::pin(ok(functions::list(actor)))),
     ),
-    to_function("GET", ROOT),
-    to_function("POST", ROOT),
-    to_function("PUT", ROOT),
-    to_function("PATCH", ROOT),
-    to_function("DELETE", ROOT),
-    to_function("OPTIONS", ROOT),
-    to_function("GET", BELOW),
-    to_function("POST", BELOW),
-    to_function("PUT", BELOW),
-    to_function("PATCH", BELOW),
-    to_function("DELETE", BELOW),
-    to_function("OPTIONS", BELOW),
+    to_function("GET"),
+    to_function("POST"),
+    to_function("PUT"),
+    to_function("PATCH"),
+    to_function("DELETE"),
+    to_function("OPTIONS"),
 ];
 
 async fn invoke(call: &Call) -> Result<Response> {

@@ -13,6 +13,7 @@ pub(super) const COLLECTION: Argument =
     required("collection", Kind::Text, "A name from list_collections.");
 pub(super) const ID: Argument =
     required("id", Kind::Text, "The key. Join a composite key's parts with :::");
+const AS_IN_A_QUERY: &str = "As in a query.";
 const WHERE: Argument = optional(
     "where",
     Kind::Object,
@@ -30,9 +31,8 @@ const AND: Argument = optional(
 const NOT: Argument = optional("not", Kind::ListOf("object"), "Filters that must not all match.");
 const LOGICAL: Argument = optional("logical", Kind::Unlisted, "");
 const DELETED: Argument =
-    optional("deleted", Kind::OneOf(&["include", "only"]), "Rows in the trash, if there is one.");
-const SEARCH: Argument =
-    optional("searchString", Kind::Text, "Words that must each occur in some text field.");
+    optional("deleted", Kind::OneOf(&["include", "only"]), "Rows in the trash.");
+const SEARCH: Argument = optional("searchString", Kind::Text, "Words to find in the text fields.");
 const FIELDS: Argument =
     optional("fields", Kind::ListOf("string"), "Return only these, and the key.");
 const INCLUDE: Argument = optional(
@@ -112,10 +112,10 @@ pub(super) static TOOLS: [Tool; 8] = [
         scope: DATA_READ,
         arguments: &[
             COLLECTION,
-            optional("where", Kind::Object, "As in a query."),
-            OR,
-            AND,
-            NOT,
+            Argument { description: AS_IN_A_QUERY, ..WHERE },
+            Argument { description: AS_IN_A_QUERY, ..OR },
+            Argument { description: AS_IN_A_QUERY, ..AND },
+            Argument { description: AS_IN_A_QUERY, ..NOT },
             SEARCH,
             LOGICAL,
             DELETED,
@@ -133,7 +133,7 @@ pub(super) static TOOLS: [Tool; 8] = [
             COLLECTION,
             ID,
             FIELDS,
-            optional("include", Kind::Text, "As in a query."),
+            Argument { description: AS_IN_A_QUERY, ..INCLUDE },
             DELETED,
         ],
         handler: Handler::Rows(|actor, arguments| Box::pin(get(&actor.session, arguments))),

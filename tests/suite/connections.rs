@@ -202,8 +202,7 @@ async fn users_behind_a_transaction_pooler_stay_apart() {
         .into_iter()
         .find(|path| path.exists())
     else {
-        assert!(std::env::var_os("CI").is_none(), "CI must install pgbouncer");
-        return eprintln!("skipped: pgbouncer is not installed");
+        return crate::support::skip_for_lack_of("pgbouncer");
     };
     let database = TestDatabase::with_schema(interleaving::SCHEMA).await.unwrap();
     let config: tokio_postgres::Config = database.url().parse().unwrap();

@@ -4,6 +4,7 @@ mod support;
 
 mod against_model;
 mod apps;
+mod backend;
 mod branches;
 mod collections;
 mod commands;
@@ -23,5 +24,6 @@ mod schema_changes;
 mod server;
 mod setup;
 mod tls;
+mod toolbox;
 mod values;
 mod writes;

@@ -224,11 +224,12 @@ async fn an_unknown_key_warns_unless_that_is_made_an_error() {
 }
 
 #[tokio::test]
-async fn a_collection_with_callbacks_is_reached_in_no_way() {
+async fn a_collection_whose_callbacks_cannot_run_is_reached_in_no_way() {
     let app = App::of(
-        "const masked = define({ slug: 'masked', securityRules: open, properties: { id, pin: { ...text, callbacks: { afterRead: () => '*' } } } });
-         define({ slug: 'hooked', securityRules: open, properties: { id }, callbacks: { beforeQuery() {} } });
-         define({ slug: 'plain', securityRules: open, callbacks: {}, properties: { id, masked: link('belongsTo', () => masked) } });",
+        "const stray = { ...link('belongsTo', () => plain), callbacks: { afterRead: () => '*' } };
+         const masked = define({ slug: 'masked', securityRules: open, properties: { id, pin: text, stray } });
+         define({ slug: 'hooked', securityRules: open, properties: { id, stray } });
+         const plain = define({ slug: 'plain', securityRules: open, callbacks: {}, properties: { id, masked: link('belongsTo', () => masked) } });",
     )
     .await;
     app.sql("INSERT INTO masked VALUES (1, 'secret'); INSERT INTO plain VALUES (1, 1)").await;

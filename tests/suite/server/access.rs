@@ -20,6 +20,8 @@ const KNOWN: &str = "gpuaskKo";
 const PEOPLE: &str = "gpua";
 const WRITERS: &str = "gpuasK";
 const MANAGERS: &str = "uasK";
+const ADMINS: &str = "asK";
+const INVOKERS: &str = "-gpuasK";
 const KEEPERS: &str = "as";
 const ASSISTANTS: &str = "kKomM";
 
@@ -28,7 +30,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /health", ANYBODY),
     ("GET /api/health", ANYBODY),
     ("GET /api/docs", "-gpuaskKo"),
-    ("GET /metrics", "asK"),
+    ("GET /metrics", ADMINS),
     ("POST /api/auth/register", ANYBODY),
     ("POST /api/auth/login", ANYBODY),
     ("POST /api/auth/refresh", ANYBODY),
@@ -86,6 +88,29 @@ const ROUTES: &[(&str, &str)] = &[
     ("PATCH /api/data/{collection}/{id}/{*path}", WRITERS),
     ("PUT /api/data/{collection}/{id}/{*path}", WRITERS),
     ("DELETE /api/data/{collection}/{id}/{*path}", WRITERS),
+    ("GET /api/meta/collections", KNOWN),
+    ("GET /api/meta/collections/{name}", KNOWN),
+    ("POST /api/admin/schema/plan", ADMINS),
+    ("GET /api/admin/cron", ADMINS),
+    ("GET /api/admin/cron/{id}", ADMINS),
+    ("GET /api/admin/cron/{id}/logs", ADMINS),
+    ("POST /api/admin/cron/{id}/trigger", ADMINS),
+    ("PUT /api/admin/cron/{id}", ADMINS),
+    ("POST /api/storage/upload", ADMINS),
+    ("GET /api/storage/list", ADMINS),
+    ("GET /api/storage/metadata/{*key}", ADMINS),
+    // Only a download's own token opens it.
+    ("GET /api/storage/file/{*key}", ""),
+    ("DELETE /api/storage/file/{*key}", ADMINS),
+    ("POST /api/storage/folder", ADMINS),
+    ("GET /api/storage/sources", ANYBODY),
+    ("GET /api/functions", KNOWN),
+    ("GET /api/functions/{*path}", INVOKERS),
+    ("POST /api/functions/{*path}", INVOKERS),
+    ("PUT /api/functions/{*path}", INVOKERS),
+    ("PATCH /api/functions/{*path}", INVOKERS),
+    ("DELETE /api/functions/{*path}", INVOKERS),
+    ("OPTIONS /api/functions/{*path}", INVOKERS),
     ("GET /forgot-password", ANYBODY),
     ("POST /forgot-password", ANYBODY),
     ("GET /reset-password", ANYBODY),
@@ -159,10 +184,12 @@ fn request(route: &str) -> (String, String) {
     let path = if route.starts_with("POST") { "remarks" } else { "remarks/0" };
     let line = route
         .replace("{collection}", "notes")
+        .replace("{name}", "notes")
         .replace("{id}/{*path}", &format!("5/{path}"))
         .replace("/aggregate", "/aggregate?select=count()");
     let body = match route.trim_start_matches(|c| c != '/') {
         "/api/auth/keys" => json!({}),
+        "/api/storage/folder" => json!({ "path": "new" }),
         "/api/data/_batch" => {
             json!({ "operations": [{ "op": "delete", "collection": "notes", "id": 0 }] })
         }
@@ -177,16 +204,24 @@ fn request(route: &str) -> (String, String) {
         _ => json!([]),
     };
     let body = if route.starts_with("GET") { String::new() } else { body.to_string() };
-    (["{id}", "{uid}", "{clientId}"].iter().fold(line, |line, name| line.replace(name, "0")), body)
+    (
+        ["{id}", "{uid}", "{clientId}", "{*key}", "{*path}"]
+            .iter()
+            .fold(line, |line, name| line.replace(name, "0")),
+        body,
+    )
 }
 
 #[tokio::test]
 async fn each_route_and_tool_lets_in_just_those_whom_the_table_names() {
     let listed: BTreeSet<_> = ROUTES.iter().map(|(route, _)| (*route).to_owned()).collect();
     assert_eq!(listed, rebase::http::routes().into_iter().collect(), "each route needs an entry");
-    let site =
-        Site::start(&[("ALLOW_ANONYMOUS", "true"), ("REBASE_RATE_LIMIT_ADDRESS_FACTOR", "100")])
-            .await;
+    let site = Site::start(&[
+        ("ALLOW_ANONYMOUS", "true"),
+        ("FORCE_LOCAL_STORAGE", "true"),
+        ("REBASE_RATE_LIMIT_ADDRESS_FACTOR", "100"),
+    ])
+    .await;
     // A parent that everybody can see, so that a nested write gets as far as its scope.
     site.app.sql("INSERT INTO notes (owner) VALUES ('bo'); CREATE POLICY shown ON notes FOR SELECT USING (id = 5)").await;
     let (credentials, mut wrong) = (credentials(&site).await, Vec::new());
@@ -206,7 +241,11 @@ async fn each_route_and_tool_lets_in_just_those_whom_the_table_names() {
     for (route, expected) in ROUTES {
         let (line, body) = request(route);
         for (kind, visitor) in &credentials {
-            let reply = visitor.send(&line, &body).await;
+            let reply = if route.ends_with("/upload") {
+                visitor.upload("a", "text/plain", "").await
+            } else {
+                visitor.send(&line, &body).await
+            };
             if reply.status >= 500 || [401, 403].contains(&reply.status) == expected.contains(*kind)
             {
                 wrong.push(format!("{line} by {kind}: {} {}", reply.status, reply.body));

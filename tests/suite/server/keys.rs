@@ -145,7 +145,10 @@ async fn a_key_narrows_the_stdio_server_until_it_is_revoked() {
             "list_documents",
             "count_documents",
             "get_document",
-            "explain_access"
+            "explain_access",
+            "rebase_project_list",
+            "rebase_project_current",
+            "rebase_project_status"
         ])
     );
     let mut call = async |tool: &str, arguments: Value| {

@@ -190,7 +190,7 @@ impl Visitor {
     }
 
     /// `line` is a method and a path.
-    pub async fn send(&self, line: &str, body: impl ToString) -> Reply {
+    pub async fn send(&self, line: &str, body: impl std::fmt::Display) -> Reply {
         let (method, path) = line.split_once(' ').unwrap();
         let request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.url));
         let response =
@@ -201,6 +201,30 @@ impl Visitor {
 
     pub async fn form(&self, path: &str, fields: &[(&str, &str)]) -> Reply {
         self.send(&format!("POST {path}"), serde_urlencoded::to_string(fields).unwrap()).await
+    }
+
+    /// The file comes first, as Rebase's client sends it.
+    pub async fn upload(&self, key: &str, media_type: &str, content: &str) -> Reply {
+        let field = |name: &str, rest: &str, value: &str| {
+            format!(
+                "--edge\r\nContent-Disposition: form-data; name=\"{name}\"{rest}\r\n\r\n{value}\r\n"
+            )
+        };
+        let file = field(
+            "file",
+            &format!("; filename=\"given.txt\"\r\nContent-Type: {media_type}"),
+            content,
+        );
+        let form = [
+            file,
+            field("key", "", key),
+            field("metadata_author", "", "Zoë 100%"),
+            "--edge--\r\n".to_owned(),
+        ]
+        .concat();
+        self.with("content-type", "multipart/form-data; boundary=edge")
+            .send("POST /api/storage/upload", form)
+            .await
     }
 
     pub async fn ids(&self, path: &str) -> Value {

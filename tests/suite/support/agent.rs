@@ -22,6 +22,21 @@ impl Agent {
         Self::of(database.session(Caller::user(uid))).await
     }
 
+    pub async fn by(command: tokio::process::Command) -> Self {
+        Self(McpClient::spawn(command).await.unwrap())
+    }
+
+    pub async fn tool_names(&self) -> Vec<String> {
+        self.0
+            .peer()
+            .list_all_tools()
+            .await
+            .unwrap()
+            .into_iter()
+            .map(|tool| tool.name.into_owned())
+            .collect()
+    }
+
     pub async fn service(database: &TestDatabase) -> Self {
         Self::of(database.session(Caller::service())).await
     }
@@ -38,8 +53,10 @@ impl Agent {
             let code = text.rsplit_once("(code: ").unwrap().1.trim_end_matches(')').to_owned();
             return Err(Refusal { code, text });
         }
-        Ok(rebase::mcp::unwrap_envelope(&text)
-            .map_or_else(|| json!(text), |json| serde_json::from_str(json).unwrap()))
+        Ok(rebase::mcp::unwrap_envelope(&text).map_or_else(
+            || json!(text),
+            |body| serde_json::from_str(body).unwrap_or_else(|_| json!(body)),
+        ))
     }
 
     pub async fn call(&self, tool: &str, arguments: Value) -> Value {

@@ -42,6 +42,10 @@ impl Files {
         std::fs::write(self.path(name), text).unwrap();
     }
 
+    pub fn install_packages(&self) {
+        std::os::unix::fs::symlink(super::PACKAGES, self.path("/node_modules")).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
@@ -78,6 +82,11 @@ impl App {
         Self { database: TestDatabase::with_project(files.root()).await.unwrap(), files }
     }
 
+    /// With no collection files.
+    pub async fn bare() -> Self {
+        Self { files: Files::new(&[]), database: TestDatabase::with_schema("").await.unwrap() }
+    }
+
     /// `source` is one module, in which `define` declares a collection and `policy` is in scope.
     pub async fn of(source: &str) -> Self {
         Self::new(&[("index.ts", &module(source))]).await
@@ -89,6 +98,13 @@ impl App {
 
     pub async fn run(&self, line: &str) -> Outcome {
         self.files.run_on(&self.database, line).await
+    }
+
+    /// `rebase-mcp` in the project, with these further words.
+    pub fn stdio(&self, words: &[&str]) -> tokio::process::Command {
+        let mut command = command(self.files.root(), &[&["mcp"], words].concat());
+        command.env("DATABASE_URL", self.database.url());
+        command
     }
 
     pub async fn sql(&self, script: &str) -> String {

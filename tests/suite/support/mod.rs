@@ -84,6 +84,27 @@ pub async fn stalled_queries(database: &TestDatabase) -> usize {
     database.sql(count).await.unwrap().trim().parse().unwrap()
 }
 
+pub fn skip_for_lack_of(what: &str) {
+    assert!(std::env::var_os("CI").is_none(), "CI must install {what}");
+    eprintln!("skipped: {what} is not installed");
+}
+
+/// Hono and zod, as `tests/sdk` installs them.
+pub const PACKAGES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk/node_modules");
+
+/// Whether a test of a project's own code can run here. If not, it is skipped.
+pub fn has_node() -> bool {
+    let probe = std::process::Command::new("node")
+        .args(["-e", "require('node:util').parseEnv('')"])
+        .output();
+    let is_there = probe.is_ok_and(|probe| probe.status.success())
+        && std::path::Path::new(PACKAGES).join("hono").exists();
+    if !is_there {
+        skip_for_lack_of("Node 20.12, with `npm ci` in tests/sdk,");
+    }
+    is_there
+}
+
 /// Generates the same cases on every run.
 pub fn seeded(cases: u32) -> TestRunner {
     TestRunner::new(Config {

@@ -12,11 +12,14 @@ pub fn command(project: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rebase"));
     let is_kept = |(name, _): &(String, String)| {
         name.starts_with("REBASE_PG_")
-            || !["REBASE_", "PG", "DATABASE_URL"].iter().any(|ours| name.starts_with(ours))
+            || !["REBASE_", "PG", "DATABASE_URL", "S3_", "STORAGE_", "SMTP_"]
+                .iter()
+                .any(|ours| name.starts_with(ours))
     };
     command.env_clear().envs(std::env::vars().filter(is_kept));
     command
         .env("REBASE_PROJECT_DIR", project)
+        .env("REBASE_HOME", project.join(".home"))
         .current_dir(project)
         .args(arguments)
         .stdin(Stdio::null())
