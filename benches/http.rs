@@ -125,11 +125,19 @@ async fn main() -> Result<()> {
         ("rebase.json", "{}"),
         ("config/collections/orders.ts", ORDERS),
         ("config/collections/users.ts", USERS),
+        (
+            "config/collections/masked.ts",
+            &ORDERS.replace(
+                "'orders',",
+                "'masked', callbacks: { afterRead: ({ row }) => ({ ...row, note: '' }) },",
+            ),
+        ),
     ] {
         std::fs::write(project.path().join(name), text)?;
     }
     let database = TestDatabase::with_project(project.path()).await?;
     database.sql(ROWS).await?;
+    database.sql("INSERT INTO masked SELECT * FROM orders WHERE id <= 1000").await?;
     let mut server = tokio::process::Command::new(env!("CARGO_BIN_EXE_rebase"))
         .args(["serve", "--port", "0", "--host", "127.0.0.1"])
         .env("REBASE_PROJECT_DIR", project.path())
@@ -185,6 +193,21 @@ async fn main() -> Result<()> {
         let [direct, rest, mcp] = [0, 1, 2]
             .map(|way| rounds.select_nth_unstable_by_key(ROUNDS / 2, |round| round[way]).1[way]);
         println!("| {name} | {direct} | {rest} | {mcp} |");
+    }
+    println!("\n| over REST, calls a second | plain | with `afterRead` |\n|---|--:|--:|");
+    for (name, rest) in
+        [("get", "/1"), ("page", "?limit=20&count=none"), ("1,000 rows", "?limit=1000&count=none")]
+    {
+        let rate = async |collection| {
+            calls_a_second(async |_| {
+                site.send(&format!("GET /api/data/{collection}{rest}"), &Value::Null)
+                    .await
+                    .map(drop)
+            })
+            .await
+        };
+        rate("masked").await?;
+        println!("| {name} | {} | {} |", rate("orders").await?, rate("masked").await?);
     }
     let (rows, started) = (json!({ "rows": vec![json!({ "total": 1 }); 1000] }), Instant::now());
     site.send("POST /api/data/orders/bulk", &rows).await?;

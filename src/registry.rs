@@ -16,7 +16,7 @@ pub(crate) struct Registry(PathBuf);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Projects {
+pub(crate) struct Contents {
     #[serde(default)]
     pub projects: IndexMap<String, Entry>,
     pub active_project: Option<String>,
@@ -54,20 +54,20 @@ impl Registry {
         ))
     }
 
-    pub fn read(&self) -> Result<Projects> {
+    pub fn read(&self) -> Result<Contents> {
         let text = text_file::read_for_call(&self.0)?;
         if text.trim().is_empty() {
-            return Ok(Projects::default());
+            return Ok(Contents::default());
         }
         // The parser's own words could quote a token.
-        let mut read: Projects = serde_json::from_str(&text)
+        let mut read: Contents = serde_json::from_str(&text)
             .map_err(|cause| self.unusable(&format!("it is damaged at line {}", cause.line())))?;
         read.projects.iter_mut().for_each(|(name, entry)| entry.name.clone_from(name));
         Ok(read)
     }
 
     /// Other servers wait their turn. A file that cannot be read is left as it is.
-    pub fn change<T>(&self, change: impl FnOnce(&mut Projects) -> T) -> Result<T> {
+    pub fn change<T>(&self, change: impl FnOnce(&mut Contents) -> T) -> Result<T> {
         let locking = || {
             std::fs::DirBuilder::new()
                 .recursive(true)

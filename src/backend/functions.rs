@@ -69,7 +69,12 @@ pub(crate) async fn invoke(actor: &Actor, request: Request<'_>) -> Result<Respon
     });
     let patience =
         engine.files().map(|files| files.overrides().function_timeout).unwrap_or_default();
-    let sent = serde_json::from_str(&actor.session.run_code("serve", &job, patience).await?);
+    // A sender that does not wait for the answer must not cut the function off between two writes.
+    let session = actor.session.clone();
+    let sent = serde_json::from_str(
+        &crate::task::detached(async move { session.run_code("serve", &job, patience).await })
+            .await?,
+    );
     let Sent { status, headers, body } =
         sent.map_err(|cause| Code::CodeFailed.because(cause.to_string()))?;
     Ok(Response { status, headers, body: BASE64_STANDARD.decode(body).unwrap_or_default() })

@@ -25,13 +25,13 @@ pub(super) async fn watch(branches: &Branches) {
                 in_use.catch_up(&pinned).await?;
             }
             engine = Some(in_use);
-            Ok(catch_up(branches).await? | reload_code(branches).await?)
+            catch_up(branches).await
         };
         let outcome: Result<bool> = reloading.await;
         match &outcome {
             Ok(true) => tracing::info!("Reloaded"),
             Err(error) if told.as_ref() != Some(&error.message) => {
-                tracing::error!("The last good version is still served. {}", error.message)
+                tracing::error!("The last good version is still served. {}", error.message);
             }
             _ => {}
         }
@@ -40,16 +40,20 @@ pub(super) async fn watch(branches: &Branches) {
     }
 }
 
-/// Moves to the collection files as they are now, once the database has what they add. Returns whether they were new.
+/// Moves to the files as they are now, once the database has what they add. Returns whether they were new.
 pub(super) async fn catch_up(branches: &Branches) -> Result<bool> {
     let engine = branches.engine_in_use()?;
     let Some(files) = engine.files() else { return Ok(false) };
     let (reading, pinned) = (Arc::clone(files), files.pinned());
     let latest = crate::task::apart(move || reading.latest()).await?;
-    if pinned.is_some_and(|pinned| Arc::ptr_eq(&pinned, &latest)) {
-        return Ok(false);
+    let is_new = pinned.is_none_or(|pinned| !Arc::ptr_eq(&pinned, &latest));
+    if is_new {
+        engine.catch_up(&latest).await?;
     }
-    engine.catch_up(&latest).await?;
+    let has_new_code = engine.worker().reload(&latest.code()).await?;
+    if !is_new {
+        return Ok(has_new_code);
+    }
     files.pin(Arc::clone(&latest));
     engine.forget_catalogs();
     branches.main.forget_catalogs();
@@ -60,9 +64,4 @@ pub(super) async fn catch_up(branches: &Branches) -> Result<bool> {
         generated.write(&latest, None)?;
     }
     Ok(true)
-}
-
-async fn reload_code(branches: &Branches) -> Result<bool> {
-    let Some(definitions) = branches.main.definitions().await? else { return Ok(false) };
-    branches.main.worker().reload(&definitions.code()).await
 }

@@ -28,9 +28,9 @@ pub(super) struct Options {
     /// The address to listen on [default: 0.0.0.0 for serve, 127.0.0.1 for dev]
     #[arg(long, value_name = "ADDRESS")]
     host: Option<IpAddr>,
-    /// Stop when standard input is closed
+    /// Obey the loopback gate, and stop when standard input is closed
     #[arg(long, hide = true)]
-    until_input_ends: bool,
+    for_agent: bool,
     #[command(flatten)]
     database: DatabaseOptions,
 }
@@ -38,7 +38,11 @@ pub(super) struct Options {
 pub(super) async fn run(options: Options, is_development: bool) -> Result<()> {
     let project = Project::discover()?;
     start_logging(project.log_level()?, is_development);
-    let (mut branches, _) = options.database.open(&project)?;
+    let (mut branches, gate) = options.database.open(&project)?;
+    if options.for_agent {
+        // The settings may have changed since the stdio server read them.
+        gate.admit("rebase_dev_start", &project.directory().to_string_lossy())?;
+    }
     let host = options
         .host
         .unwrap_or(if is_development { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED }.into());
@@ -70,7 +74,7 @@ pub(super) async fn run(options: Options, is_development: bool) -> Result<()> {
     let until_stopped = async {
         tokio::select! {
         () = interrupted => {}
-        () = end_of_input(), if options.until_input_ends => {}
+        () = end_of_input(), if options.for_agent => {}
         () = backend.cron.schedule(), if schedules_cron => {}
         () = reload::watch(&backend.branches), if is_development => {}
         }

@@ -93,7 +93,7 @@ fn spawn(
         command.env_remove(name);
     }
     command
-        .args(["dev", "--until-input-ends"])
+        .args(["dev", "--for-agent"])
         .args(request_role.iter().flat_map(|role| ["--request-role", role]));
     command
         .current_dir(directory)

@@ -1,6 +1,7 @@
 //! Sessions whose calls share one transaction: to be committed together, or only rehearsed.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
@@ -8,7 +9,7 @@ use super::{Session, refusal};
 use crate::caller::Caller;
 use crate::catalog::Catalog;
 use crate::db::{Failure, Identity, Isolation, Transaction};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::Statement;
 use crate::value::wire::Row;
 
@@ -21,6 +22,10 @@ pub(super) struct Joint {
     transaction: Mutex<Option<Open>>,
     /// Whether the transaction goes on after a statement fails, which costs a savepoint for each.
     pub is_careful: bool,
+    /// Why it must not be committed, even if code has caught that error.
+    doom: OnceLock<Error>,
+    /// Work that outlasts it makes its calls one by one.
+    has_ended: AtomicBool,
 }
 
 struct Open {
@@ -61,7 +66,7 @@ impl Joint {
         writes: bool,
     ) -> Result<Option<MappedMutexGuard<'_, Transaction>>> {
         let mut slot = self.transaction.lock().await;
-        if slot.is_none() && writes {
+        if slot.is_none() && writes && !self.has_ended.load(Ordering::Relaxed) {
             *slot = Some(session.open(session.begin(catalog, Isolation::Usual).await?));
         }
         if let Some(open) =
@@ -103,7 +108,7 @@ impl Session {
         F: Future<Output = Result<T>>,
     {
         const RETRIES: usize = 3;
-        if self.joint.is_some() {
+        if self.joint.as_ref().is_some_and(|joint| !joint.has_ended.load(Ordering::Relaxed)) {
             return work(self.clone()).await;
         }
         let mut retries = 0;
@@ -115,6 +120,7 @@ impl Session {
             if let Some(joint) = session.joint.as_ref().filter(|_| outcome.is_ok()) {
                 // Deferred triggers must run as the caller, whoever made the last statement.
                 outcome = joint.transaction(&session, &catalog, false).await.and(outcome);
+                outcome = joint.doom.get().cloned().map_or(outcome, Err);
             }
             match session.take_transaction().await {
                 Some(transaction) if outcome.is_ok() => {
@@ -142,6 +148,13 @@ impl Session {
         }
     }
 
+    /// For a write that has been made, and has then been refused.
+    pub(super) fn doom(&self, error: &Error) {
+        if let Some(joint) = &self.joint {
+            joint.doom.get_or_init(|| error.clone());
+        }
+    }
+
     /// A session whose calls are real, and are all undone at its end.
     pub(crate) fn rehearsal(&self) -> Self {
         self.joined(None, true)
@@ -157,6 +170,8 @@ impl Session {
         Self {
             joint: Some(Arc::new(Joint {
                 transaction: Mutex::new(transaction.map(|transaction| self.open(transaction))),
+                doom: OnceLock::new(),
+                has_ended: AtomicBool::new(false),
                 is_careful,
             })),
             ..self.clone()
@@ -164,7 +179,10 @@ impl Session {
     }
 
     async fn take_transaction(&self) -> Option<Transaction> {
-        Some(self.joint.as_ref()?.transaction.lock().await.take()?.transaction)
+        let joint = self.joint.as_ref()?;
+        let mut slot = joint.transaction.lock().await;
+        joint.has_ended.store(true, Ordering::Relaxed);
+        Some(slot.take()?.transaction)
     }
 
     fn open(&self, transaction: Transaction) -> Open {

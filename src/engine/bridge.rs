@@ -94,7 +94,13 @@ impl Session {
         host: Host,
     ) -> Result<String> {
         let user = (self.caller.standing() != Standing::Anonymous).then(|| self.caller.profile());
-        self.engine.worker().call(kind, &json!(user), job, patience, host).await
+        let outcome = self.engine.worker().call(kind, &json!(user), job, patience, host).await;
+        outcome.map_err(|error| match error.code {
+            // Its words may quote what the code read as the service, or a field that this caller cannot read.
+            Code::CodeFailed if !self.caller.is_service() => Code::CodeFailed
+                .because("The project's code failed. The server's log has the cause."),
+            _ => error,
+        })
     }
 
     /// Code is a program of the project's own. The caller's policies bind it, and their scopes do not.

@@ -146,7 +146,11 @@ impl Session {
                 return Err(Code::CallbackRejected.because(message).with(json!({ "status": 403 })));
             }
             let is_kept = session.take_away(table, id, removal).await?;
-            session.hook(collection, Hook::AfterDelete, props).await.map(|_| is_kept)
+            session
+                .hook(collection, Hook::AfterDelete, props)
+                .await
+                .inspect_err(|error| session.doom(error))
+                .map(|_| is_kept)
         };
         self.jointly(Isolation::Usual, true, deleting).await
     }
@@ -167,7 +171,8 @@ impl Session {
         }
         let mut prepared = Prepared { values: data.clone(), changed: Vec::new() };
         if collection.rules.hooks.has(Hook::BeforeSave) {
-            props["values"] = write::spelled_as_declared(table, data).into();
+            let sent = write::spelled_as_declared(table, data);
+            props["values"] = sent.clone().into();
             prepared = serde_json::from_str(
                 &self.hook(collection, Hook::BeforeSave, props.clone()).await?,
             )
@@ -177,6 +182,12 @@ impl Session {
                     collection.name
                 ))
             })?;
+            // JavaScript would have rounded a long number.
+            let untouched = sent.into_iter().filter(|(name, _)| {
+                prepared.values.contains_key(name) && !prepared.changed.contains(name)
+            });
+            let untouched: Vec<_> = untouched.collect();
+            prepared.values.extend(untouched);
         }
         let table = table.for_callbacks(&prepared.changed);
         let (written, shape) = match id {
@@ -189,11 +200,14 @@ impl Session {
             prepared.values.clone().into()
         };
         props["id"] = id_of(collection, &props["values"]);
-        self.hook(collection, Hook::AfterSave, props).await?;
-        match written {
-            Written::Row(json) => self.masked(&shape, json, false).await.map(Written::Row),
-            Written::Unshown(reason) => Ok(Written::Unshown(reason)),
-        }
+        let finishing = async {
+            self.hook(collection, Hook::AfterSave, props).await?;
+            match written {
+                Written::Row(json) => self.masked(&shape, json, false).await.map(Written::Row),
+                Written::Unshown(reason) => Ok(Written::Unshown(reason)),
+            }
+        };
+        finishing.await.inspect_err(|error| self.doom(error))
     }
 
     async fn current_row(

@@ -156,7 +156,7 @@ async fn admit(call: &mut Call, route: &Route, body: Body) -> Result<()> {
             None if route.load == Load::Opaque
                 || !is_mcp && !call.server.settings.requires_credential =>
             {
-                call.count(LARGE_WITHOUT_CREDENTIAL).await?
+                call.count(LARGE_WITHOUT_CREDENTIAL).await?;
             }
             None => return Err(no_credential()),
         }

@@ -1,5 +1,6 @@
 //! Where a project keeps things, as its `rebase.json` says.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -80,8 +81,8 @@ impl Layout {
     }
 
     /// The modules in a directory of the project's code. Without a manifest, it is some other program's.
-    pub fn modules(&self, directory: &Path) -> std::collections::BTreeMap<String, PathBuf> {
-        self.has_manifest.then(|| super::modules_in(directory)).unwrap_or_default()
+    pub fn modules(&self, directory: &Path) -> BTreeMap<String, PathBuf> {
+        if self.has_manifest { super::modules_in(directory) } else { BTreeMap::new() }
     }
 
     /// The module that may export `storageAuthorize`.
@@ -111,11 +112,10 @@ fn backend_paths<'a>(manifest: &Node<'a>) -> Result<[Option<&'a str>; 4], Fault>
     let mut apps = manifest.get("apps").members()?.into_iter().map(|(_, app)| app);
     let is_backend = |app: &Node<'_>| app.get("type").value() == "backend";
     let Some(backend) = apps.find(is_backend) else { return Ok([None; 4]) };
-    match apps.find(is_backend) {
-        Some(second) => Err(second.fault("is a second backend. A project has one.")),
-        None => {
-            let path = |key| backend.get(key).optional_text();
-            Ok([path("config")?, path("schema")?, path("functions")?, path("crons")?])
-        }
+    if let Some(second) = apps.find(is_backend) {
+        Err(second.fault("is a second backend. A project has one."))
+    } else {
+        let path = |key| backend.get(key).optional_text();
+        Ok([path("config")?, path("schema")?, path("functions")?, path("crons")?])
     }
 }

@@ -292,7 +292,7 @@ fn evaluate(
     }
     let is_single_module = files.is_empty();
     if is_single_module {
-        files.extend(index.filter(|index| !transpile::is_json(index)));
+        files.extend(index.clone().filter(|index| !transpile::is_json(index)));
     }
     for file in files {
         match sandbox.evaluate(&file, Extract::Collections)? {
@@ -308,6 +308,9 @@ fn evaluate(
                 ));
             }
         }
+    }
+    if let Some(index) = index.filter(|_| !is_single_module) {
+        sandbox.evaluate(&index, Extract::AddedCallbacks)?;
     }
     stamps.0.append(&mut sandbox.take_stamps().0);
     Ok(())

@@ -125,6 +125,13 @@ function plainMembers(source: Plain, depth: number, dialect: Dialect): Plain {
     let changed: unknown;
     if (key === "target" && dialect === "module" && typeof source.kind === "string") {
       changed = slugOf(value);
+    } else if (
+      key === "callbacks" &&
+      dialect !== "data" &&
+      isDefinition(source) &&
+      isInstance(value)
+    ) {
+      changed = { $unusable: "is an instance of a class" };
     } else if (typeof value === "string" || typeof value === "boolean") {
       continue;
     } else if (!NOT_FOR_THE_SERVER.has(key) || dialect === "data" || !isDefinition(source)) {
@@ -136,6 +143,11 @@ function plainMembers(source: Plain, depth: number, dialect: Dialect): Plain {
   }
   return result;
 }
+
+const isInstance = (value: unknown) =>
+  typeof value === "object" &&
+  value !== null &&
+  ![Object, undefined].includes(value.constructor as never);
 
 /** A collection, a property or a relation, as against an object whose keys are the user's. */
 const isDefinition = ({ slug, type, kind }: Plain) => typeof (slug ?? type ?? kind) === "string";
@@ -157,8 +169,37 @@ export function collectionsIn(exports: Plain): unknown {
   return "default" in exports ? [...new Set([exports.default, ...named])] : (list ?? named);
 }
 
-export const collectionsOf = (exports: Plain, isJson: boolean): string =>
-  JSON.stringify(plain(collectionsIn(exports), 0, isJson ? "json" : "module"));
+const declared = new Map<unknown, Plain>();
+
+export function collectionsOf(exports: Plain, isJson: boolean): string {
+  const found = collectionsIn(exports);
+  for (const one of [found].flat(2).filter(isCollection) as Plain[]) declared.set(one.slug, one);
+  return JSON.stringify(plain(found, 0, isJson ? "json" : "module"));
+}
+
+/** The index's list is not what is served, so a mask that it adds would silently not apply. */
+export function refuseAddedCallbacks(exports: Plain): string {
+  const adds = (listed: Plain, own: Plain | undefined): boolean =>
+    Object.entries(listed.callbacks ?? {}).some(
+      ([name, hook]) => hook !== (own?.callbacks as Plain | undefined)?.[name],
+    ) ||
+    Object.entries(listed.properties ?? {}).some(
+      ([key, part]) =>
+        part && adds(part, (own?.properties as Record<string, Plain> | undefined)?.[key]),
+    );
+  for (const listed of [collectionsIn(exports)].flat(2).filter(isCollection) as Plain[]) {
+    if (
+      listed !== declared.get(listed.slug) &&
+      declared.has(listed.slug) &&
+      adds(listed, declared.get(listed.slug))
+    ) {
+      throw new Error(
+        `It adds callbacks to "${listed.slug}", which would not run. Declare them in that collection's own file`,
+      );
+    }
+  }
+  return "null";
+}
 
 export function defaultRulesOf(exports: Plain, isJson: boolean): string {
   const { defaultSecurityRules } = isJson ? (exports.default as Plain) : exports;

@@ -30,6 +30,8 @@ pub(super) enum Extract {
     Database,
     #[strum(to_string = "bucketsOf")]
     Buckets,
+    #[strum(to_string = "refuseAddedCallbacks")]
+    AddedCallbacks,
 }
 
 impl Sandbox {

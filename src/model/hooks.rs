@@ -38,7 +38,7 @@ impl Hooks {
         let callbacks = node.get("callbacks");
         if callbacks.value().get("$unusable").is_some() {
             return Err(callbacks.fault(
-                "must be written out here, as { afterRead: ... }, and not made by a package.",
+                "must be written out here, as { afterRead: ... }, and not made by a class or a package.",
             ));
         }
         callbacks.allow_only(&known.iter().map(Into::into).collect::<Vec<&str>>())?;

@@ -18,6 +18,8 @@ pub(crate) struct Overrides {
     pub test_schema: Option<std::path::PathBuf>,
     /// The variables of this process that are another project's, and that this one's code must not get.
     pub withheld_variables: Vec<String>,
+    /// The database that its code is told of, which may not be the one in `.env`.
+    pub database_url: Option<String>,
     /// `REBASE_FUNCTIONS_TIMEOUT_MS`
     pub function_timeout: Duration,
 }
@@ -31,6 +33,7 @@ impl Default for Overrides {
             lock_timeout: Duration::from_secs(5),
             test_schema: None,
             withheld_variables: Vec::new(),
+            database_url: None,
             function_timeout: Duration::from_secs(30),
         }
     }

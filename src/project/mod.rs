@@ -75,6 +75,10 @@ impl Project {
             given(database_url, if self.is_registered { "the registry" } else { "--database-url" })
                 .or(self.setting("DATABASE_URL")?);
         let is_overridden = url.as_ref().is_some_and(|url| !ENV_FILES.contains(&url.origin));
+        let overrides = Overrides {
+            database_url: url.as_ref().map(|url| url.value.clone()),
+            ..self.overrides()?
+        };
         let (source, gate) = match url {
             Some(Setting { value, origin }) => {
                 let address = Address::parse(&value)
@@ -97,7 +101,7 @@ impl Project {
         pool.statement_timeout =
             timeout.map_or(pool.statement_timeout, |ms| Duration::from_millis(ms.into()));
         let switch = (!is_overridden).then(|| Switch::of(&self.directory));
-        let files = Arc::new(self.files()?);
+        let files = Arc::new(ProjectFiles::new(&self.directory, overrides));
         Ok((
             Branches::of(Engine::of_project(source, exposure, pool, Some(files)), switch),
             gate.lifted_if(lifts_gate()?),
@@ -192,7 +196,7 @@ impl Project {
 
     /// A registered project's programs get only what any program needs, and nothing that could be another's secret.
     fn withheld_variables(&self) -> Vec<String> {
-        const HARMLESS: [&str; 10] = [
+        const HARMLESS: [&str; 11] = [
             "PATH",
             "HOME",
             "USER",
@@ -203,6 +207,7 @@ impl Project {
             "LC_",
             "XDG_",
             "REBASE_PG_",
+            "REBASE_MCP_ALLOW_REMOTE_WRITES",
         ];
         let is_harmless = |name: &String| {
             HARMLESS.iter().any(|own| name == own || own.ends_with('_') && name.starts_with(own))

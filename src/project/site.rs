@@ -30,17 +30,17 @@ impl Project {
         flags: Connection,
         groups: &[Group],
     ) -> Result<Toolbox> {
-        let token = self.token()?;
-        let has_key = token.as_ref().is_some_and(|token| token.starts_with(keys::PREFIX));
+        let token = self.token()?.unwrap_or_default();
+        let has_key = self.narrows(&token)?;
         ensure!(
             !(has_key && is_described),
-            "An API key says who the caller is, so it goes with no --as, --claims or --set. Unset REBASE_API_TOKEN, or leave them out"
+            "A token says who the caller is, so it goes with no --as, --claims or --set. Unset REBASE_API_TOKEN and REBASE_TOKEN, or leave them out"
         );
         let own = Entry {
             name: DEFAULT.to_owned(),
             project_dir: Some(self.directory.clone()),
             base_url: self.value("REBASE_BASE_URL")?.unwrap_or_default(),
-            token: token.unwrap_or_default(),
+            token,
             ..Entry::default()
         };
         ensure!(
@@ -109,12 +109,18 @@ impl Project {
     }
 
     fn site(&self, entry: Entry, caller: &Caller, flags: Connection) -> Result<Site> {
+        let is_narrowed = self.narrows(&entry.token)?;
         if entry.base_url.is_empty() {
-            let api_key = self.api_key(&entry.token)?;
+            let api_key = is_narrowed.then(|| entry.token.clone());
+            ensure!(
+                api_key.iter().all(|key| key.starts_with(keys::PREFIX)),
+                "The token (REBASE_API_TOKEN, REBASE_TOKEN or a project's own) is neither the service key nor an API key. Make one with `rebase api-keys create`, or unset it"
+            );
             return Ok(Site {
                 direct: Some(self.direct(caller, flags, api_key)?),
                 rest: None,
                 is_read_only: caller.is_read_only(),
+                is_narrowed,
                 entry,
             });
         }
@@ -134,6 +140,7 @@ impl Project {
             direct,
             rest: Some(Rest::new(url, token, gate)?),
             is_read_only: caller.is_read_only(),
+            is_narrowed,
             entry,
         })
     }
@@ -167,15 +174,7 @@ impl Project {
         Ok(self.value("REBASE_SERVICE_KEY")?.or_else(of_dev))
     }
 
-    /// The key that narrows direct calls. With no token, or with the service key, nothing does.
-    fn api_key(&self, token: &str) -> Result<Option<String>> {
-        if token.is_empty() || self.service_key()?.as_deref() == Some(token) {
-            return Ok(None);
-        }
-        ensure!(
-            token.starts_with(keys::PREFIX),
-            "The token (REBASE_API_TOKEN, REBASE_TOKEN or a project's own) is neither the service key nor an API key. Make one with `rebase api-keys create`, or unset it"
-        );
-        Ok(Some(token.to_owned()))
+    fn narrows(&self, token: &str) -> Result<bool> {
+        Ok(!token.is_empty() && self.service_key()?.as_deref() != Some(token))
     }
 }

@@ -40,8 +40,12 @@ impl Gate {
         Self { is_lifted, ..self }
     }
 
-    pub(super) fn admit(&self, tool: &str, project: &str) -> Result<()> {
-        self.objection.as_ref().filter(|_| !self.is_lifted).map_or(Ok(()), |(subject, target)| {
+    pub(super) fn is_closed(&self) -> bool {
+        self.objection.is_some() && !self.is_lifted
+    }
+
+    pub(crate) fn admit(&self, tool: &str, project: &str) -> Result<()> {
+        self.objection.as_ref().filter(|_| self.is_closed()).map_or(Ok(()), |(subject, target)| {
             Err(Code::RemoteWriteRefused.because(format!(
                 "Refusing to run {tool:?}: {subject}project {project:?} points at {target}, which is not local. A person can allow it \
                  by starting this server with REBASE_MCP_ALLOW_REMOTE_WRITES=true in its environment."

@@ -46,8 +46,10 @@ pub(crate) struct Tool {
     arguments: &'static [Argument],
     handler: Handler,
     /// The same work, for a project that has a `baseUrl`.
-    over_rest: Option<for<'a> fn(&'a Rest, Arguments) -> BoxFuture<'a, Result<Reply>>>,
+    over_rest: Option<OverRest>,
 }
+
+type OverRest = for<'a> fn(&'a Rest, Arguments) -> BoxFuture<'a, Result<Reply>>;
 
 #[derive(Clone, Copy)]
 enum Handler {

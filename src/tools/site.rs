@@ -23,6 +23,8 @@ pub(crate) struct Site {
     pub direct: Option<Direct>,
     pub rest: Option<Rest>,
     pub is_read_only: bool,
+    /// Whether it has a token that may hold less than its service key.
+    pub is_narrowed: bool,
 }
 
 pub(crate) struct Direct {
@@ -61,18 +63,15 @@ impl Site {
         {
             admit(&direct.gate.for_storage(s3.endpoint.as_ref()))?;
         }
-        if let Some(rest) = &self.rest {
-            Box::pin(require_of_token(rest, &self.entry.token, tool.scope)).await?;
+        if let Some(rest) = self.rest.as_ref().filter(|_| self.is_narrowed) {
+            Box::pin(require_of_token(rest, tool.scope)).await?;
         }
         direct.call(tool, Arguments::check(tool, arguments)?, servers).await
     }
 }
 
 /// A token that was given is a ceiling also for the tools that do not send it.
-async fn require_of_token(rest: &Rest, token: &str, scope: &str) -> Result<()> {
-    if !token.starts_with(crate::accounts::keys::PREFIX) {
-        return Ok(());
-    }
+async fn require_of_token(rest: &Rest, scope: &str) -> Result<()> {
     let held = rest.get(&["auth", "scopes"]).value().await?;
     held["held"]
         .as_array()
@@ -131,6 +130,12 @@ impl Direct {
             self.own()
         } else {
             self.own_on_active_branch()?
+        };
+        // A tool that only reads can still set off callbacks that write.
+        let own = if self.gate.is_closed() {
+            Arc::new(Actor { session: own.session.reading_only(), ..Actor::clone(&own) })
+        } else {
+            own
         };
         let Some(api_key) = &self.api_key else {
             return self.run(tool, &own, arguments, servers).await;

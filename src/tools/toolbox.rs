@@ -36,6 +36,7 @@ impl Toolbox {
                 direct: Some(Direct::of_session(session, gate)),
                 rest: None,
                 is_read_only,
+                is_narrowed: false,
             },
             None,
             groups,
@@ -133,8 +134,11 @@ impl Toolbox {
     /// The session that calls are made in, unless a token decides that.
     pub(crate) fn own_session(&self) -> Option<Session> {
         let site = self.site();
-        let has_key = site.entry.token.starts_with(crate::accounts::keys::PREFIX);
-        site.direct.as_ref().filter(|_| !has_key).map(|direct| direct.own().session.clone())
+
+        site.direct
+            .as_ref()
+            .filter(|_| !site.is_narrowed)
+            .map(|direct| direct.own().session.clone())
     }
 
     pub(super) fn site(&self) -> Arc<Site> {

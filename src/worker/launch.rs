@@ -49,6 +49,8 @@ pub(super) fn launch(files: &ProjectFiles) -> Result<(Child, UnixStream, TempDir
             .arg("--enable-source-maps")
             .arg(directory.path().join("worker/node/main.js"))
             .current_dir(files.directory());
+        // With none, it is empty, so that `.env` cannot name a database that the server is not on.
+        command.env("DATABASE_URL", files.overrides().database_url.as_deref().unwrap_or_default());
         // Our standard output may be MCP's. In a group of its own, it outlasts a Ctrl-C until its jobs are done.
         command
             .stdin(OwnedFd::from(theirs))

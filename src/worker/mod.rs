@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::loader::ProjectFiles;
 use process::Process;
 
@@ -38,8 +38,11 @@ impl Ask {
     }
 }
 
+/// A file, after what it is to be: a `function`, a `cron` job, or a plain `module`.
+pub(crate) type Module = (&'static str, PathBuf);
+
 /// A module as Node found it.
-#[derive(serde::Deserialize)]
+#[derive(Clone, serde::Deserialize)]
 pub(crate) struct Loaded {
     /// Why it cannot be used.
     pub fault: Option<String>,
@@ -51,13 +54,22 @@ pub(crate) struct Loaded {
 pub(crate) struct Worker {
     files: Option<Arc<ProjectFiles>>,
     current: Mutex<Option<Arc<Process>>>,
-    /// The last version that was turned down, which knows the files that could mend it.
-    refused: Mutex<Option<Arc<Process>>>,
+    tried: Mutex<Option<Trial>>,
+}
+
+/// The last reload.
+struct Trial {
+    modules: Vec<Module>,
+    /// It knows which files were read.
+    process: Arc<Process>,
+    refusal: Option<Error>,
+    /// Those that work in the version that is served.
+    working: Vec<Module>,
 }
 
 impl Worker {
     pub fn new(files: Option<Arc<ProjectFiles>>) -> Self {
-        Self { files, current: Mutex::default(), refused: Mutex::default() }
+        Self { files, current: Mutex::default(), tried: Mutex::default() }
     }
 
     /// Returns the job's result, as JSON. Once it has failed or been dropped, nothing that it asks for is done.
@@ -72,8 +84,7 @@ impl Worker {
         self.process().await?.call(kind, user, job, patience, host).await
     }
 
-    /// Imports each file, as a function, a job, or else a plain module.
-    pub async fn load(&self, modules: &[(&str, PathBuf)]) -> Result<Vec<Loaded>> {
+    pub async fn load(&self, modules: &[Module]) -> Result<Vec<Loaded>> {
         if modules.is_empty() {
             Ok(Vec::new())
         } else {
@@ -83,33 +94,42 @@ impl Worker {
 
     /// For a project whose files are pinned: moves to its code as it is now, unless a module that
     /// worked no longer does. Returns whether it has moved.
-    pub async fn reload(&self, modules: &[(&str, PathBuf)]) -> Result<bool> {
-        let (known, mut refused) = (self.current.lock().await.clone(), self.refused.lock().await);
-        let is_as_tried =
-            refused.as_ref().or(known.as_ref()).is_some_and(|last| last.has_current_files());
-        if is_as_tried || modules.is_empty() {
-            return Ok(false);
+    pub async fn reload(&self, modules: &[Module]) -> Result<bool> {
+        let mut tried = self.tried.lock().await;
+        let as_tried = tried
+            .as_ref()
+            .filter(|last| last.modules == modules && last.process.has_current_files());
+        if as_tried.is_some() || modules.is_empty() {
+            return as_tried.and_then(|last| last.refusal.clone()).map_or(Ok(false), Err);
         }
-        let fresh = Process::start(self.files()?)?;
-        let faults = |loaded: Vec<Loaded>| loaded.into_iter().map(|module| module.fault);
-        let now: Vec<_> = match load_in(&fresh, modules).await {
-            Ok(loaded) => faults(loaded).collect(),
+        let process = Process::start(self.files()?)?;
+        let faults: Vec<_> = match load_in(&process, modules).await {
+            Ok(loaded) => loaded.into_iter().map(|module| module.fault).collect(),
             Err(error) => vec![Some(error.message); modules.len()],
         };
-        if let Some(known) = known.filter(|known| known.is_fit() && now.iter().any(Option::is_some))
-        {
-            let before = faults(load_in(&known, modules).await?);
-            if let Some(fault) =
-                before.zip(&now).find_map(|(before, now)| now.clone().filter(|_| before.is_none()))
-            {
-                fresh.end();
-                *refused = Some(fresh);
-                return Err(Code::CodeFailed.because(fault));
-            }
-        }
-        (*self.current.lock().await, *refused) = (Some(fresh), None);
-        now.into_iter().flatten().for_each(crate::notice);
-        Ok(true)
+        // Without its callbacks a collection is not served, so those count even if they are new.
+        let mattered = |module: &Module| {
+            tried.as_ref().is_some_and(|last| module.0 == "module" || last.working.contains(module))
+        };
+        let refusal = std::iter::zip(modules, &faults)
+            .find_map(|(module, fault)| fault.clone().filter(|_| mattered(module)));
+        let working = if refusal.is_some() {
+            process.end();
+            tried.take().map(|last| last.working).unwrap_or_default()
+        } else {
+            *self.current.lock().await = Some(Arc::clone(&process));
+            faults.iter().flatten().for_each(crate::notice);
+            std::iter::zip(modules, &faults)
+                .filter(|(_, fault)| fault.is_none())
+                .map(|(module, _)| module.clone())
+                .collect()
+        };
+        let refusal = refusal.map(|fault| Code::CodeFailed.because(fault));
+        tried
+            .insert(Trial { modules: modules.to_vec(), process, refusal, working })
+            .refusal
+            .clone()
+            .map_or(Ok(true), Err)
     }
 
     async fn process(&self) -> Result<Arc<Process>> {
@@ -134,7 +154,11 @@ impl Worker {
     }
 }
 
-async fn load_in(process: &Arc<Process>, modules: &[(&str, PathBuf)]) -> Result<Vec<Loaded>> {
+async fn load_in(process: &Arc<Process>, modules: &[Module]) -> Result<Vec<Loaded>> {
+    let known = || process.loaded.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    if let Some(loaded) = known().get(modules) {
+        return Ok(loaded.clone());
+    }
     let job: Value = modules
         .iter()
         .map(|(role, file)| json!({ "role": role, "file": file.to_string_lossy() }))
@@ -146,5 +170,8 @@ async fn load_in(process: &Arc<Process>, modules: &[(&str, PathBuf)]) -> Result<
         })
     });
     let loaded = process.call("load", &Value::Null, &job, LOAD_TIME, host).await?;
-    serde_json::from_str(&loaded).map_err(|cause| Code::CodeFailed.because(cause.to_string()))
+    let loaded: Vec<Loaded> = serde_json::from_str(&loaded)
+        .map_err(|cause| Code::CodeFailed.because(cause.to_string()))?;
+    known().insert(modules.to_vec(), loaded.clone());
+    Ok(loaded)
 }

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -16,7 +18,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::sync::CancellationToken;
 
 use super::launch::{Supply, launch, no_node};
-use super::{Ask, Host};
+use super::{Ask, Host, Loaded, Module};
 use crate::error::{Code, Error, Result};
 use crate::limits;
 use crate::loader::ProjectFiles;
@@ -27,6 +29,8 @@ const SILENCE: Duration = Duration::from_secs(3);
 /// Dropping it ends the process.
 pub(super) struct Process {
     pub started: Instant,
+    /// What its modules turned out to be, which cannot change.
+    pub loaded: Mutex<HashMap<Vec<Module>, Vec<Loaded>>>,
     outbox: UnboundedSender<String>,
     state: Arc<Mutex<State>>,
     supply: Arc<Supply>,
@@ -40,6 +44,28 @@ struct State {
     /// Absent until it has started.
     heard: Option<Instant>,
     is_retired: bool,
+}
+
+impl State {
+    fn is_fit(&self) -> bool {
+        !self.is_retired && self.heard.is_none_or(|heard| heard.elapsed() < SILENCE)
+    }
+
+    /// One that is silent may be in a long call that blocks, for a job that still has time.
+    fn is_useless(&self) -> bool {
+        !self.is_fit() && self.jobs.is_empty()
+    }
+}
+
+/// Dropping it ends Node, and all that the project's code has started.
+struct Group(Option<u32>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0.and_then(|id| i32::try_from(id).ok()) {
+            killpg(Pid::from_raw(leader), Signal::SIGKILL).ok();
+        }
+    }
 }
 
 /// With `ask`, a question. Otherwise a job's result, or with no `job` a sign of life.
@@ -78,6 +104,7 @@ impl Process {
             (launch(files)?, unbounded_channel::<String>());
         let process = Self {
             started: Instant::now(),
+            loaded: Mutex::default(),
             outbox,
             state: Arc::default(),
             supply: Supply::new(files.directory()),
@@ -90,6 +117,7 @@ impl Process {
             process.outbox.clone(),
             process.ending.clone(),
         );
+        let group = Group(child.id());
         tokio::spawn(async move {
             let (reader, mut writer) = socket.into_split();
             let writing = async {
@@ -112,18 +140,23 @@ impl Process {
                     deliver(message, &state, &supply, &outbox);
                 }
             };
-            tokio::select! { () = writing => {} () = reading => {} () = ending.cancelled() => {} _ = child.wait() => {} }
+            let useless = async {
+                while !lock(&state).is_useless() {
+                    tokio::time::sleep(SILENCE / 12).await;
+                }
+            };
+            tokio::select! { () = writing => {} () = reading => {} () = useless => {} () = ending.cancelled() => {} _ = child.wait() => {} }
+            drop(group);
             lock(&state).is_retired = true;
             ending.cancel();
             lock(&state).jobs.clear();
-            child.kill().await.ok();
+            child.wait().await.ok();
         });
         Ok(Arc::new(process))
     }
 
     pub fn is_fit(&self) -> bool {
-        let state = lock(&self.state);
-        !state.is_retired && state.heard.is_none_or(|heard| heard.elapsed() < SILENCE)
+        lock(&self.state).is_fit()
     }
 
     pub fn has_current_files(&self) -> bool {
@@ -190,15 +223,8 @@ impl Job {
         if let Ok(result) = tokio::time::timeout(patience, self.result()).await {
             return result;
         }
-        // Only the end of its process stops it for sure. If that is stuck, no other job can end there either.
-        let mut state = lock(&self.process.state);
-        state.is_retired = true;
-        if state
-            .heard
-            .is_some_and(|heard| heard.elapsed() > SILENCE.min(patience / 2).max(SILENCE / 4))
-        {
-            self.process.end();
-        }
+        // Only the end of its process stops it for sure.
+        lock(&self.process.state).is_retired = true;
         Err(Code::FunctionTimeout.because(format!(
             "The project's code timed out after {}ms, and was stopped.",
             patience.as_millis()
@@ -255,7 +281,7 @@ fn deliver(
                 outbox.clone(),
             ));
         }
-        Message { .. } => {}
+        Message { op, .. } => state.is_retired |= op == "retire",
     }
 }
 

@@ -15,6 +15,7 @@ export class Job {
   /** Fails it, for an exception that nothing could catch. */
   fail: (error: unknown) => void = () => {};
   isOver = false;
+  hasReturned = false;
 
   constructor(
     readonly id: number | undefined,
@@ -74,7 +75,8 @@ export function send(message: Plain): void {
 }
 
 export function listen(onMessage: (message: Plain) => void): void {
-  socket.on("close", () => process.exit());
+  // Whatever the project's code has started goes too.
+  socket.on("close", () => process.kill(-process.pid, "SIGKILL"));
   let pending: string[] = [];
   // Not readline, which also breaks at characters that JSON leaves in its strings.
   socket.setEncoding("utf8").on("data", (chunk: string) => {

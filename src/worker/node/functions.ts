@@ -113,6 +113,7 @@ export async function serve(job: Job, call: Call) {
   const response = await (await app).fetch(
     new Request(call.url, { method, headers, body, signal: job.aborter.signal }),
     process.env,
+    { waitUntil: (work) => waitUntil(undefined, work), passThroughOnException() {}, props: {} },
   );
   const chunks = [];
   let bytes = 0;
@@ -187,7 +188,10 @@ export function lazyResource<Resource>(make: (variables: NodeJS.ProcessEnv) => R
   };
 }
 
-export function waitUntil(_: Context, work: Promise<unknown> | (() => Promise<unknown>)): void {
+export function waitUntil(
+  _: Context | undefined,
+  work: Promise<unknown> | (() => Promise<unknown>),
+): void {
   const finishing = Promise.resolve(typeof work === "function" ? work() : work);
   running.getStore()?.lingering.push(finishing.catch((error) => console.error(error)));
 }

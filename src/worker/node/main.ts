@@ -10,6 +10,7 @@ import { authorize, load, Refusal, runCron } from "./jobs.js";
 import "./packages.js";
 
 const KINDS = { hook, mask, serve, load, authorize, cron: runCron };
+const PATIENCE_MS = 30_000;
 const jobs = new Map<number, Job>();
 
 async function run(job: Job, kind: keyof typeof KINDS, input: never): Promise<void> {
@@ -31,7 +32,7 @@ async function run(job: Job, kind: keyof typeof KINDS, input: never): Promise<vo
       thrown: { message: error instanceof Error ? error.message : `${error}`, status },
     });
   } finally {
-    job.isOver = true;
+    job.isOver = job.hasReturned = true;
     jobs.delete(job.id ?? -1);
   }
 }
@@ -42,6 +43,8 @@ function take(message: Plain): void {
     jobs.delete(message.abort);
     job?.end();
     job?.aborter.abort();
+    // Only the end of this process stops a job that takes no notice.
+    setTimeout(() => !job || job.hasReturned || send({ op: "retire" }), PATIENCE_MS);
     return;
   }
   const job = new Job(message.job as number, (message.user as User | null) ?? undefined);

@@ -254,7 +254,7 @@ async fn a_refused_write_leaves_nothing_and_no_spelling_gets_around_a_callback()
 }
 
 #[tokio::test]
-async fn under_read_only_no_callback_can_write() {
+async fn under_read_only_or_a_closed_gate_no_callback_can_write() {
     if !has_node() {
         return;
     }
@@ -265,9 +265,16 @@ async fn under_read_only_no_callback_can_write() {
     )
     .await;
     app.sql("INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)").await;
-    let agent = Agent::by(app.stdio(&["--read-only"])).await;
-    for collection in ["a", "b"] {
-        agent.list_refused(collection, json!({}), "CODE_FAILED").await;
+    let mut behind_gate = app.stdio(&[]);
+    let called_remote = format!(
+        "{}?hostaddr=127.0.0.1",
+        app.database.url().replace("127.0.0.1", "db.example.test")
+    );
+    behind_gate.env("DATABASE_URL", called_remote);
+    for agent in [Agent::by(app.stdio(&["--read-only"])).await, Agent::by(behind_gate).await] {
+        for collection in ["a", "b"] {
+            agent.list_refused(collection, json!({}), "CODE_FAILED").await;
+        }
     }
     assert_eq!(app.sql("TABLE a").await, "1");
 }
@@ -297,4 +304,73 @@ async fn without_node_a_collection_with_callbacks_is_refused_and_others_are_serv
     }
     without_node(&["call", "list_documents", r#"{"collection": "plain"}"#]).await.success();
     assert_mentions(&without_node(&["doctor"]).await.stdout, &["Node 20.12"]);
+}
+
+#[tokio::test]
+async fn a_mask_that_would_not_run_stops_the_load() {
+    let posts = "export default { slug: 'posts', properties: { pin: { type: 'string' } } };";
+    for (files, fault) in [
+        (
+            [
+                (
+                    "posts.ts",
+                    "class Mask { afterRead() {} } export default { slug: 'posts', properties: {}, callbacks: new Mask() };",
+                ),
+                ("index.ts", ""),
+            ],
+            "a class",
+        ),
+        (
+            [
+                ("posts.ts", posts),
+                (
+                    "index.ts",
+                    "import posts from './posts'; export const collections = [{ ...posts, callbacks: { afterRead() {} } }];",
+                ),
+            ],
+            "adds callbacks",
+        ),
+    ] {
+        assert_mentions(
+            crate::support::Files::new(&files).run("schema generate").await.failure(),
+            &[fault],
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_callback_rounds_no_number_tells_no_secret_and_cannot_keep_a_refused_write() {
+    if !has_node() {
+        return;
+    }
+    let app = App::of(
+        "import { waitUntil } from '@rebasepro/server/functions';
+         define({ slug: 'refusers', securityRules: open, properties: { id }, callbacks: { afterSave() { throw new Error('No.'); } } });
+         define({ slug: 'laters', securityRules: open, properties: { id } });
+         define({ slug: 'things', securityRules: open, properties: { id, how: text, big: { type: 'number' } }, callbacks: {
+           beforeSave: ({ values }) => (values.how === 'bug' ? JSON.parse('a secret') : values),
+           async afterSave({ values, context }) {
+             if (values.how === 'catch') await context.data.refusers.create({}).catch(() => {});
+             if (values.how === 'late') waitUntil(null, new Promise((wake) => setTimeout(wake, 200)).then(() => context.data.laters.create({})));
+           } } });",
+    )
+    .await;
+    let ann = app.user("ann").await;
+    assert_eq!(
+        ann.create("things", json!({ "big": 9_007_199_254_740_993_u64 })).await.unwrap()["big"],
+        "9007199254740993"
+    );
+    assert!(
+        !ann.create("things", json!({ "how": "bug" })).await.unwrap_err().text.contains("secret")
+    );
+    assert_eq!(
+        ann.create("things", json!({ "how": "catch" })).await.unwrap_err().code,
+        "CALLBACK_REJECTED"
+    );
+    assert_eq!(app.sql("SELECT count(*) FROM refusers").await, "0");
+    ann.create("things", json!({ "how": "late" })).await.unwrap();
+    crate::support::eventually("the late write is committed", async || {
+        app.sql("SELECT count(*) FROM laters").await == "1"
+    })
+    .await;
 }

@@ -32,12 +32,18 @@ export default defineFunction((app, { rebase }) => {
 "#;
 
 const TROUBLE: &str = r#"
+import { spawn } from "node:child_process";
 import { Hono } from "hono";
+import manifest from "zod/package.json";
+import old from "./lib/old.js";
 import { rebase } from "@rebasepro/server";
 
 const pause = (ms: number) => new Promise((wake) => setTimeout(wake, ms));
 export default new Hono()
   .get("/pid", (c) => c.json(process.pid))
+  .get("/child", (c) => c.json(spawn("sleep", ["60"]).pid))
+  .post("/twice", async (c) => (await rebase.dataAsAdmin.tags.create({}), await pause(500), c.json(await rebase.dataAsAdmin.tags.create({}))))
+  .get("/imports", (c) => c.json([old.word, manifest.name]))
   .get("/exit", () => process.exit(3))
   .get("/spin", () => { for (;;); })
   .get("/stray", () => (setTimeout(() => { throw new Error("nobody catches this"); }), new Promise(() => {})))
@@ -55,6 +61,7 @@ async fn site(settings: &[(&str, &str)]) -> Site {
             "/backend/functions/lib/words.ts",
             "export const shout = (text: string): string => text.toUpperCase();",
         ),
+        ("/backend/functions/lib/old.js", "module.exports = { word: 'common' };"),
         ("/backend/functions/broken.ts", "import 'not-installed'; export default 1;"),
         ("/.env", "\u{FEFF}GREETING=\"two\nlines\"\r\n"),
     ] {
@@ -215,6 +222,10 @@ async fn a_worker_that_is_stuck_does_not_outlive_a_server_that_is_killed() {
         return;
     }
     let site = site(&[]).await;
+    let child = Pid::from_raw(
+        serde_json::from_value(site.service().get("/api/functions/trouble/child").await.is(200))
+            .unwrap(),
+    );
     let (pid, url) =
         (worker(&site.service()).await, format!("{}/api/functions/trouble/spin", site.url));
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
@@ -223,4 +234,25 @@ async fn a_worker_that_is_stuck_does_not_outlive_a_server_that_is_killed() {
         () = tokio::time::sleep(std::time::Duration::from_millis(500)) => site.process.signal(Signal::SIGKILL),
     }
     assert_ends(pid).await;
+    assert_ends(child).await;
+}
+
+#[tokio::test]
+async fn a_function_goes_on_to_its_end_if_its_caller_leaves() {
+    if !has_node() {
+        return;
+    }
+    let site = site(&[]).await;
+    let (service, has_tags) = (site.service(), async |count: &str| {
+        site.app.sql("SELECT count(*) FROM tags").await.as_str() >= count
+    });
+    assert_eq!(
+        service.get("/api/functions/trouble/imports").await.is(200),
+        json!(["common", "zod"])
+    );
+    tokio::select! {
+        _ = service.send("POST /api/functions/trouble/twice", "") => {}
+        () = eventually("the first write is made", async || has_tags("3").await) => {}
+    }
+    eventually("so is the second", async || has_tags("4").await).await;
 }

@@ -74,7 +74,7 @@ async fn assert_keeps_objects(site: &Site) {
             .take();
         listed.extend(names(&page).into_iter().map(str::to_owned));
         let Some(next) = page["nextPageToken"].as_str() else { break };
-        token = next.to_owned();
+        token = next.into();
     }
     listed.sort();
     assert_eq!(listed, ["docs/deep", "docs/empty", "docs/new", "docs/é 1%20+?.txt"]);

@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::server::site::{Site, listening, serving, text};
-use crate::support::{Agent, RawServer, assert_mentions, eventually, has_node};
+use crate::support::{Agent, RawServer, assert_mentions, command, eventually, has_node};
 
 async fn developing(files: &[(&str, &str)]) -> Site {
     let app = Site::app().await;
@@ -61,6 +61,14 @@ async fn so_it_is_with_a_function() {
     assert_eq!(answer().await, "one");
     site.app.files.write(file, answering("three"));
     eventually("the mended one answers", async || answer().await == "three").await;
+
+    let with_mask = site.app.files.read("index.ts").replace(
+        "slug: 'tags',",
+        "callbacks: { afterRead: ({ row }) => mask(row) }, slug: 'tags',",
+    );
+    site.app.files.write("index.ts", format!("import mask from 'not-installed'; {with_mask}"));
+    complains(&site, "not-installed").await;
+    site.service().get("/api/data/tags").await.is(200);
 }
 
 #[tokio::test]
@@ -82,6 +90,17 @@ async fn the_tools_report_a_failure_and_leave_a_server_that_is_not_theirs_alone(
     assert_mentions(
         &agent.refused("rebase_dev_start", json!({}), "DEV_SERVER_FAILED").await,
         &["JWT_SECRET is too weak"],
+    );
+
+    // The database is judged as the dev server finds it, and not as it was when the tools started.
+    site.app.files.write("/.env", format!("DATABASE_URL='{}'", site.app.database.url()));
+    let agent = Agent::by(command(site.app.files.root(), &["mcp"])).await;
+    site.app
+        .files
+        .write("/.env", "DATABASE_URL='postgres://u@db.example.test:1/d?hostaddr=127.0.0.1'");
+    assert_mentions(
+        &agent.refused("rebase_dev_start", json!({}), "DEV_SERVER_FAILED").await,
+        &["which is not local"],
     );
 }
 

@@ -42,6 +42,9 @@ async fn a_switch_carries_no_credential_or_connection_along() {
         "rk_live_..."
     );
 
+    enter(&agent, json!({ "name": "rest", "baseUrl": site.url, "token": "wrong", "projectDir": site.app.files.root() })).await;
+    agent.refused("rebase_db_push", json!({}), "UNAUTHORIZED").await;
+
     enter(&agent, json!({ "name": "bare", "databaseUrl": other.url() })).await;
     agent.list_refused("tags", json!({}), "UNKNOWN_COLLECTION").await;
     let listing = agent.call("rebase_project_list", json!({})).await;
