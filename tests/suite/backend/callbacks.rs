@@ -267,7 +267,7 @@ async fn under_read_only_or_a_closed_gate_no_callback_can_write() {
     app.sql("INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)").await;
     let mut behind_gate = app.stdio(&[]);
     let called_remote = format!(
-        "{}?hostaddr=127.0.0.1",
+        "{}&hostaddr=127.0.0.1",
         app.database.url().replace("127.0.0.1", "db.example.test")
     );
     behind_gate.env("DATABASE_URL", called_remote);
