@@ -194,6 +194,8 @@ async fn main() -> Result<()> {
             .map(|way| rounds.select_nth_unstable_by_key(ROUNDS / 2, |round| round[way]).1[way]);
         println!("| {name} | {direct} | {rest} | {mcp} |");
     }
+    database.sql("DELETE FROM orders WHERE id > 100000").await?;
+    database.sql("VACUUM orders").await?;
     println!("\n| over REST, calls a second | plain | with `afterRead` |\n|---|--:|--:|");
     for (name, rest) in
         [("get", "/1"), ("page", "?limit=20&count=none"), ("1,000 rows", "?limit=1000&count=none")]

@@ -33,6 +33,8 @@ pub struct Caller {
     is_service: bool,
     pub(crate) is_guest: bool,
     pub(crate) channel: Channel,
+    /// The credential that history and the audit log name beside the uid.
+    pub(crate) via: Option<String>,
     /// Absent if the caller came with no credential that could narrow them.
     pub(crate) scopes: Option<Arc<Scopes>>,
     pub(crate) proviso: Option<Arc<Proviso>>,
@@ -83,6 +85,7 @@ impl Caller {
             is_service: false,
             is_guest: false,
             channel: Channel::Local,
+            via: None,
             scopes: None,
             proviso: None,
         }
@@ -244,6 +247,7 @@ impl Caller {
             ("app.jwt", Value::Object(jwt).to_string()),
         ]
         .into_iter()
+        .chain(self.via.clone().map(|via| ("rebase.via", via)))
         .map(|(name, value)| (name.to_owned(), value))
         .chain(self.settings.iter().cloned())
         .collect()

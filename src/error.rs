@@ -170,6 +170,10 @@ pub enum Code {
     BatchTooLarge,
     IdempotencyKeyInProgress,
     IdempotencyKeyReused,
+    // History.
+    HistoryUnavailable,
+    ChangedSince,
+    UndoUnsupported,
     // The project's own code.
     NodeUnavailable,
     CodeFailed,

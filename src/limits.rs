@@ -79,3 +79,16 @@ pub const CALLBACK_TIME: Duration = Duration::from_secs(30);
 pub const CALLBACK_DEPTH: u8 = 8;
 /// Bytes in one message to or from the project's code.
 pub const WORKER_MESSAGE_BYTES: usize = 64 << 20;
+
+/// Changes in a page of history that names no `limit`.
+pub const DEFAULT_PAGE_CHANGES: u64 = 20;
+/// The highest `limit` there.
+pub const PAGE_CHANGES: u64 = 100;
+/// How long a change is kept.
+pub const HISTORY_DAYS: u64 = 90;
+/// Changes that are kept of one row.
+pub const CHANGES_OF_A_ROW: u64 = 200;
+/// How long a call stays in the audit log.
+pub const AUDIT_DAYS: u64 = 30;
+/// Different calls that wait to be logged. Further ones are counted with no shape.
+pub const PENDING_SHAPES: usize = 2000;

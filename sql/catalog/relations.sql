@@ -101,6 +101,7 @@ SELECT coalesce(json_agg(json_build_object(
       'not_null', a.attnotnull,
       'has_default', a.atthasdef OR a.attidentity <> '',
       'is_generated', a.attgenerated <> '' OR a.attidentity = 'a',
+      'is_computed', a.attgenerated <> '',
       'can_select', coalesce(has_column_privilege(role.oid, c.oid, a.attnum, 'SELECT'), false),
       'can_insert', coalesce(has_column_privilege(role.oid, c.oid, a.attnum, 'INSERT'), false),
       'can_update', coalesce(has_column_privilege(role.oid, c.oid, a.attnum, 'UPDATE'), false),

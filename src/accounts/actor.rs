@@ -144,6 +144,11 @@ impl Accounts {
         let (mut caller, credential, expiry) =
             identified.inspect_err(|_| drop(remembered.pop(&key)))?;
         caller.channel = channel;
+        caller.via = match &credential {
+            Credential::ApiKey { id, .. } => Some(format!("key:{id}")),
+            Credential::Delegated => Some("oauth".to_owned()),
+            _ => None,
+        };
         let actor = self.actor(caller, credential.clone());
         let until = expiry.min(get_current_timestamp() + REMEMBERED_SECONDS);
         remembered.put(key, Guess { session: actor.session.anew(), credential, until });

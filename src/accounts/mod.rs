@@ -4,6 +4,7 @@
 //! connections of its own, and only on the accounts' table and on schema `rebase`.
 
 mod actor;
+mod audit;
 mod collection;
 mod credential;
 mod directory;
@@ -51,6 +52,7 @@ pub(crate) struct Shared {
     directory: Mutex<Option<Arc<directory::Directory>>>,
     remembered: actor::Remembered,
     buckets: limiter::Buckets,
+    audit: audit::Audit,
 }
 
 impl std::ops::Deref for Accounts {
@@ -68,12 +70,13 @@ impl Accounts {
             engine.source().clone(),
             PoolOptions { size: POOL_SIZE, ..engine.pool_options() },
         );
-        let (directory, remembered, buckets) = Default::default();
-        Self(Arc::new(Shared { engine, store, settings, directory, remembered, buckets }))
+        let (directory, remembered, buckets, audit) = Default::default();
+        Self(Arc::new(Shared { engine, store, settings, directory, remembered, buckets, audit }))
     }
 
     pub async fn sweep(&self) -> Result<()> {
-        self.run(include_str!("../../sql/accounts/sweep.sql"), &[]).await
+        self.run(include_str!("../../sql/accounts/sweep.sql"), &[]).await?;
+        self.trim().await
     }
 
     pub async fn run(&self, sql: &str, parameters: &[&str]) -> Result<()> {

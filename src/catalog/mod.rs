@@ -27,6 +27,8 @@ pub struct Catalog {
     /// What the overlay calls the whole base.
     name: Option<String>,
     pub(crate) is_for_agents: bool,
+    /// Whether the database has been set up to keep history for this role.
+    pub(crate) has_history: bool,
     collections: Arc<[Collection]>,
     by_name: Arc<HashMap<String, usize>>,
     /// Set if they leave some collection or action out.
@@ -108,6 +110,8 @@ pub(crate) struct Field {
     pub is_foreign_key: bool,
     /// Whether Postgres lets the role read it, whatever `access` says.
     pub is_granted: bool,
+    /// Whether it is a generated column, which follows from the others.
+    pub is_computed: bool,
     /// Set if a write may give it under the name of its relation.
     pub link: Option<Link>,
     pub access: FieldAccess,
@@ -192,6 +196,7 @@ impl Catalog {
             claimed_role: None,
             name,
             is_for_agents: true,
+            has_history: false,
             collections,
             by_name,
             scopes: None,
@@ -230,6 +235,12 @@ impl Catalog {
         } else {
             Err(scope::missing(&format!("{action}:{collection}")))
         }
+    }
+
+    pub(crate) fn require_history(&self) -> Result<()> {
+        self.has_history.then_some(()).ok_or_else(|| {
+            Code::HistoryUnavailable.because("This database keeps no history yet. Run `rebase db setup`, as this login and for this request role.")
+        })
     }
 
     /// A collection to read.
@@ -304,6 +315,33 @@ impl Catalog {
 
     pub(crate) fn open_collections(&self) -> impl Iterator<Item = &Collection> {
         self.named_collections().filter(|collection| collection.closed.is_none())
+    }
+
+    /// The open collections, and the unnamed junctions of their relations.
+    pub(crate) fn with_junctions(&self) -> Vec<&Collection> {
+        let junctions = self.open_collections().flat_map(|owner| self.junctions_of(owner));
+        let all: indexmap::IndexMap<_, _> =
+            self.open_collections().chain(junctions).map(|own| (own.oid, own)).collect();
+        all.into_values().collect()
+    }
+
+    /// The collections whose scopes cover one of those: itself, or all that link through it.
+    pub(crate) fn owners_of<'c>(
+        &'c self,
+        collection: &'c Collection,
+    ) -> impl Iterator<Item = &'c Collection> {
+        let is_it = |other: &Collection| other.oid == collection.oid;
+        self.open_collections()
+            .filter(move |owner| is_it(owner) || self.junctions_of(owner).any(is_it))
+    }
+
+    fn junctions_of<'c>(&'c self, owner: &'c Collection) -> impl Iterator<Item = &'c Collection> {
+        let writable = self
+            .open_relations(owner)
+            .filter(|own| own.kind == RelationKind::ManyToMany && own.refusal.is_none());
+        writable
+            .map(|relation| self.passed(relation.steps[0].to))
+            .filter(|junction| !junction.is_named)
     }
 
     /// The collections that are not served, with the reason for each.

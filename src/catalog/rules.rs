@@ -10,6 +10,8 @@ use crate::model::{Hooks, Property, Search, Tenant};
 pub(crate) struct Rules {
     /// Whether its rows are accounts, so that writing them is user administration.
     pub holds_accounts: bool,
+    /// Whether every write is recorded, or none. By default, those of agents are.
+    pub history: Option<bool>,
     pub hooks: Hooks,
     /// The module that has the callbacks.
     pub file: PathBuf,

@@ -14,6 +14,7 @@ use crate::manage::Report;
 use crate::oauth::Refusal;
 use crate::oauth::clients::{self, Metadata, Origin};
 use crate::project::Project;
+use crate::text_table::{cell, of_objects};
 
 #[derive(Args)]
 pub(super) struct Options<C: Subcommand> {
@@ -92,16 +93,16 @@ pub(super) enum ClientCommand {
 
 impl<C: Subcommand> Options<C> {
     async fn open(self) -> Result<(C, Actor, Format)> {
-        let project = Project::discover()?;
-        let accounts =
-            Accounts::new(self.database.open(&project)?.0.main, project.account_settings());
-        accounts.directory().await?;
-        Ok((
-            self.command,
-            accounts.actor(Caller::service(), Credential::Service),
-            Format { json: self.json },
-        ))
+        Ok((self.command, operator(self.database).await?, Format { json: self.json }))
     }
+}
+
+/// Whoever holds the database's login.
+pub(super) async fn operator(database: DatabaseOptions) -> Result<Actor> {
+    let project = Project::discover()?;
+    let accounts = Accounts::new(database.open(&project)?.0.main, project.account_settings());
+    accounts.directory().await?;
+    Ok(accounts.actor(Caller::service(), Credential::Service))
 }
 
 pub(super) async fn api_keys(options: Options<KeyCommand>) -> Result<()> {
@@ -117,7 +118,7 @@ pub(super) async fn api_keys(options: Options<KeyCommand>) -> Result<()> {
             )
         }),
         KeyCommand::List => {
-            (actor.list_keys(Keyring::All).await?, |reply| table(&reply["keys"], SHOWN))
+            (actor.list_keys(Keyring::All).await?, |reply| of_objects(&reply["keys"], SHOWN))
         }
         KeyCommand::Get { id } => {
             (json!({ "key": actor.key(Keyring::All, &id).await? }), |reply| details(&reply["key"]))
@@ -125,9 +126,9 @@ pub(super) async fn api_keys(options: Options<KeyCommand>) -> Result<()> {
         KeyCommand::Revoke { id } => {
             (actor.revoke_key(Keyring::All, &id).await?, |_| "Revoked.".to_owned())
         }
-        KeyCommand::Scopes => {
-            (actor.scopes().await?, |reply| table(&reply["scopes"], &["scope", "target", "label"]))
-        }
+        KeyCommand::Scopes => (actor.scopes().await?, |reply| {
+            of_objects(&reply["scopes"], &["scope", "target", "label"])
+        }),
     };
     format.print(Report { text: text(&json), json })
 }
@@ -181,7 +182,7 @@ pub(super) async fn oauth_clients(options: Options<ClientCommand>) -> Result<()>
         ClientCommand::List => {
             let all = clients::list(&accounts).await?.into();
             Report {
-                text: table(
+                text: of_objects(
                     &all,
                     &["client_id", "client_name", "origin", "people", "redirect_uris"],
                 ),
@@ -202,25 +203,4 @@ fn details(object: &Value) -> String {
         .map(|(name, value)| format!("{name}: {}", cell(value)))
         .collect::<Vec<_>>()
         .join("\n")
-}
-
-fn table(rows: &Value, columns: &[&str]) -> String {
-    let heading = columns.iter().map(|&name| name.to_owned()).collect();
-    let rows = rows
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|row| columns.iter().map(|name| cell(&row[name])).collect());
-    crate::text_table::aligned(&std::iter::once(heading).chain(rows).collect::<Vec<_>>())
-}
-
-fn cell(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().map(cell).collect::<Vec<_>>().join(",")
-        }
-        Value::Null | Value::Array(_) => "-".to_owned(),
-        other => other.to_string(),
-    }
 }

@@ -3,6 +3,7 @@
 mod branch;
 mod db;
 mod demo;
+mod history;
 mod init;
 mod keys;
 mod options;
@@ -62,6 +63,12 @@ enum Command {
     OauthClients(keys::Options<keys::ClientCommand>),
     /// Call one tool, and print its result
     Call(query::CallOptions),
+    /// List what has been written, with the values before and after
+    History(history::HistoryOptions),
+    /// Take one change back
+    Undo(history::UndoOptions),
+    /// List the latest tool calls, by the shape of their arguments
+    Audit(history::AuditOptions),
     /// Print the SQL and the parameters that a query becomes
     Sql(query::SqlOptions),
     /// Run the policy suites on a throwaway database
@@ -137,6 +144,9 @@ async fn run(command: Command) -> Result<()> {
         Command::ApiKeys(options) => keys::api_keys(options).await,
         Command::OauthClients(options) => keys::oauth_clients(options).await,
         Command::Call(options) => query::call(options).await,
+        Command::History(options) => history::history(options).await,
+        Command::Undo(options) => history::undo(options).await,
+        Command::Audit(options) => history::audit(options).await,
         Command::Sql(options) => query::sql(options).await,
         Command::Test(options) => proof::test(options).await,
         Command::Access(options) => proof::access(options).await,

@@ -81,7 +81,8 @@ pub(super) async fn run(options: Options, is_development: bool) -> Result<()> {
     };
     crate::http::serve(server, listener, Box::pin(until_stopped)).await;
     backend.cron.stop().await;
-    tokio::time::timeout(Duration::from_secs(3), accounts.engine.settle()).await.ok();
+    let settling = async { tokio::join!(accounts.store_audit(), accounts.engine.settle()) };
+    tokio::time::timeout(Duration::from_secs(3), settling).await.ok();
     Ok(())
 }
 

@@ -126,6 +126,10 @@ impl Control {
         Box::pin(pool::take(&self.pool)).await
     }
 
+    pub fn has_connections(&self) -> bool {
+        self.pool.status().size > 0
+    }
+
     pub fn source(&self) -> &Source {
         &self.pool.manager().0
     }
@@ -140,7 +144,7 @@ impl Control {
         &self,
         work: impl for<'a> Fn(&'a Owner<'a>) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        let had_connections = self.pool.status().size > 0;
+        let had_connections = self.has_connections();
         match self.transact(&work).await {
             Err(error) if error.code == Code::DatabaseUnavailable && had_connections => {
                 pool::discard_idle(&self.pool);

@@ -139,9 +139,11 @@ impl Engine {
         self.start().await?;
         let known = known.map(|known| known.version);
         let mut version = self.load(standing, definitions.as_ref(), known.as_ref()).await;
-        if version.as_ref().is_err_and(|error| error.code == Code::NotSetUp)
-            && self.source().is_embedded()
-        {
+        let is_behind = version.as_ref().map_or_else(
+            |error| error.code == Code::NotSetUp,
+            |version| known.is_none() && !version.snapshot.has_history(),
+        );
+        if is_behind && self.source().is_embedded() {
             self.set_up(SetupOptions::default()).await?;
             version = self.load(standing, definitions.as_ref(), None).await;
         }

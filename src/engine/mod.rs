@@ -8,6 +8,7 @@ mod callbacks;
 mod catalogs;
 mod explain;
 mod explanation;
+mod history;
 mod links;
 mod nested;
 mod page;
@@ -15,6 +16,7 @@ mod project;
 mod read;
 mod refusal;
 mod row;
+mod undo;
 mod write;
 
 use std::borrow::Cow;
@@ -123,6 +125,10 @@ impl Engine {
 
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn has_connected(&self) -> bool {
+        self.0.control.has_connections()
     }
 
     pub(crate) fn pool_options(&self) -> PoolOptions {
@@ -337,6 +343,8 @@ fn may_follow_ddl(code: &Code) -> bool {
             | Code::CallbackRejected
             | Code::FunctionTimeout
             | Code::RowInTrash
+            | Code::ChangedSince
+            | Code::UndoUnsupported
             | Code::ReplyTooLarge
             | Code::StatementTimeout
             | Code::DbPoolExhausted

@@ -92,13 +92,7 @@ impl Session {
     ) -> Result<Written> {
         self.with_catalog(|catalog| async move {
             let table = Table::to(DATA_WRITE, &catalog, collection)?;
-            let written = if table.collection.rules.hooks.has_any(Hook::OF_SAVES)
-                || table.collection.is_masked()
-            {
-                Box::pin(self.save_with_callbacks(table, Some(id), data)).await?
-            } else {
-                self.change(table, id, data).await?.0
-            };
+            let written = self.update_in(table, id, data).await?;
             // Or an update that changes nothing would be a way to read.
             Ok(if catalog.allows(DATA_READ, collection) {
                 written
@@ -107,6 +101,18 @@ impl Session {
             })
         })
         .await
+    }
+
+    pub(super) async fn update_in(
+        &self,
+        table: Table<'_>,
+        id: &Value,
+        data: &Map<String, Value>,
+    ) -> Result<Written> {
+        if table.collection.rules.hooks.has_any(Hook::OF_SAVES) || table.collection.is_masked() {
+            return Box::pin(self.save_with_callbacks(table, Some(id), data)).await;
+        }
+        Ok(self.change(table, id, data).await?.0)
     }
 
     pub(super) async fn change<'c>(
@@ -142,12 +148,21 @@ impl Session {
         self.with_catalog(|catalog| async move {
             let trash = if removal == Removal::ForGood { Trash::Included } else { Trash::Excluded };
             let table = Table::to(DATA_DELETE, &catalog, collection)?.with_trash(trash);
-            if table.collection.rules.hooks.has_any(Hook::OF_DELETES) {
-                return Box::pin(self.delete_with_callbacks(table, id, removal)).await;
-            }
-            self.take_away(table, id, removal).await
+            self.remove_from(table, id, removal).await
         })
         .await
+    }
+
+    pub(super) async fn remove_from(
+        &self,
+        table: Table<'_>,
+        id: &Value,
+        removal: Removal,
+    ) -> Result<bool> {
+        if table.collection.rules.hooks.has_any(Hook::OF_DELETES) {
+            return Box::pin(self.delete_with_callbacks(table, id, removal)).await;
+        }
+        self.take_away(table, id, removal).await
     }
 
     pub(super) async fn take_away(
@@ -266,7 +281,7 @@ impl Session {
     }
 }
 
-fn taken_by_trigger(collection: &str) -> Error {
+pub(super) fn taken_by_trigger(collection: &str) -> Error {
     Code::NothingWritten.because(format!(
         "A trigger or a rule on {collection:?} skipped this write, or did something else in its place."
     ))

@@ -124,6 +124,8 @@ pub(super) fn status_of(error: &Error) -> StatusCode {
         | Code::UidExists
         | Code::CronJobAlreadyExecuting
         | Code::RowInTrash
+        | Code::ChangedSince
+        | Code::UndoUnsupported
         | Code::DeleteCascades
         | Code::CredentialChanged
         | Code::IdempotencyKeyInProgress => 409,
@@ -146,6 +148,7 @@ pub(super) fn status_of(error: &Error) -> StatusCode {
         | Code::CallbacksUnsupported => 500,
         Code::Overloaded
         | Code::EmailNotConfigured
+        | Code::HistoryUnavailable
         | Code::StatementTimeout
         | Code::DbPoolExhausted
         | Code::DatabaseUnavailable

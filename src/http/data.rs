@@ -109,7 +109,13 @@ pub(super) static ROUTES: &[Route] = &[
         Data(|call, actor| Box::pin(batch(call, actor))),
     )
     .taking::<Operations>(),
-    route("GET", NESTED, "List, count or get the rows of a relation", Data(READ)).with(PAGE),
+    route(
+        "GET",
+        NESTED,
+        "List, count or get the rows of a relation; as `history`, list the row's changes",
+        Data(READ),
+    )
+    .with(PAGE),
     route("POST", NESTED, "Create a row in a relation", Data(CREATE)).with(Input::NewRow),
     route("PATCH", NESTED, "Update or link a row of a relation", Data(UPDATE)).with(Input::Changes),
     route("PUT", NESTED, "The same as PATCH", Data(UPDATE)).with(Input::Changes),
@@ -207,6 +213,12 @@ async fn count(call: &Call, actor: &Actor, place: &Place) -> Result<Answer> {
 }
 
 async fn read(call: &Call, actor: &Actor) -> Result<Answer> {
+    if call.head.uri.path().ends_with("/history")
+        && let Ok([collection, id, _]) = <[_; 3]>::try_from(call.parameters().collect::<Vec<_>>())
+        && actor.session.catalog().await?.collection(&collection)?.relation("history").is_none()
+    {
+        return Box::pin(super::history::list(call, actor, Some([collection, id]))).await;
+    }
     match locate(call, actor).await? {
         (place, None) => Box::pin(list(call, actor, &place)).await,
         (place, Some(_)) if call.head.uri.path().ends_with("/count") => {

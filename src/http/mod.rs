@@ -11,6 +11,7 @@ mod cron;
 mod data;
 mod dispatch;
 mod functions;
+mod history;
 mod listener;
 mod mcp;
 mod oauth;
@@ -89,6 +90,7 @@ fn usual_routes() -> impl Iterator<Item = &'static Route> {
         auth::ROUTES,
         admin::ROUTES,
         data::ROUTES,
+        history::ROUTES,
         schema::ROUTES,
         cron::ROUTES,
         storage::ROUTES,

@@ -104,6 +104,7 @@ fn field(table: &Table, column: &Column, name: String, types: &HashMap<u32, Type
             && !domains().any(|ty| ty.has_default),
         is_foreign_key: table.foreign_keys.iter().any(|key| key.columns.contains(&column.number)),
         is_granted: column.can_select,
+        is_computed: column.is_computed,
         link: None,
         rules: FieldRules::default(),
         access: FieldAccess {

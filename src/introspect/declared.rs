@@ -128,6 +128,7 @@ fn adopt(
 
     let rules = &mut collection.rules;
     rules.holds_accounts = declared.purpose == Purpose::Accounts;
+    rules.history = declared.history;
     rules.search.clone_from(&declared.search);
     rules.soft_delete =
         declared.soft_delete.as_deref().and_then(position).map(|field| SoftDelete {

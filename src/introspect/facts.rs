@@ -61,6 +61,7 @@ pub(crate) struct Column {
     pub not_null: bool,
     pub has_default: bool,
     pub is_generated: bool,
+    pub is_computed: bool,
     pub can_select: bool,
     pub can_insert: bool,
     pub can_update: bool,

@@ -38,6 +38,7 @@ pub(crate) struct Snapshot {
     policies: Option<Vec<facts::Policy>>,
     delete_policies: HashMap<u32, policies::TablePolicies>,
     pub definitions: Option<Arc<Definitions>>,
+    has_history: bool,
     /// The application roles that make a difference to a catalog.
     telling_roles: BTreeSet<String>,
 }
@@ -71,6 +72,9 @@ impl Snapshot {
         Ok(Self {
             types: facts::types(owner, &tables).await?,
             delete_policies: policies::of_tables(owner, &keeping, &role).await?,
+            has_history: owner
+                .json(include_str!("../../sql/catalog/has_history.sql"), &[&role])
+                .await?,
             telling_roles: model.map(Model::roles).unwrap_or_default(),
             role,
             is_for_admins,
@@ -79,6 +83,10 @@ impl Snapshot {
             policies,
             definitions,
         })
+    }
+
+    pub fn has_history(&self) -> bool {
+        self.has_history
     }
 
     /// Those of a caller's roles that [`Self::catalog`] depends on.
@@ -113,7 +121,7 @@ impl Snapshot {
             overlay.and_then(|overlay| overlay.name.clone()),
             collections,
         );
-        catalog.is_for_agents = is_agent;
+        (catalog.is_for_agents, catalog.has_history) = (is_agent, self.has_history);
         catalog.claimed_role.clone_from(&self.claimed_role);
         Ok(catalog)
     }

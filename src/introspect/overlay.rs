@@ -25,6 +25,7 @@ pub(super) fn apply<'o>(
         collection.title = entry.title.clone().unwrap_or(std::mem::take(&mut collection.title));
         collection.description = entry.description.clone().or(collection.description.take());
         collection.look = entry.look.clone();
+        collection.rules.history = entry.history.or(collection.rules.history);
         for hidden in &entry.hidden_fields {
             if !hide_field(collection, hidden) {
                 others.push((position, hidden.as_str()));

@@ -26,6 +26,7 @@ use crate::caller::Channel;
 use crate::engine::Engine;
 use crate::error::{Code, Error, Result, excerpt, suggest};
 use crate::limits;
+use crate::request::shape_of;
 use crate::tools::remote::TOOLS;
 use crate::tools::{Reply, Tool};
 
@@ -166,8 +167,18 @@ impl Endpoint {
         }
         let arguments = &envelope::restore(call.params.arguments.unwrap_or_default());
         let calling = |actor: Actor| async move {
-            actor.require(tool.scope)?;
-            tool.call_as(&actor.on(exchange.engine).await?, arguments.clone()).await
+            let reply = async {
+                actor.require(tool.scope)?;
+                tool.call_as(&actor.clone().on(exchange.engine).await?, arguments.clone()).await
+            };
+            let reply = reply.await;
+            actor.audit(
+                "mcp",
+                tool.name,
+                shape_of(arguments),
+                reply.as_ref().err().map(|error| &error.code),
+            );
+            reply
         };
         let outcome =
             match exchange.accounts.acting(exchange.token, Channel::RemoteAgent, calling).await? {

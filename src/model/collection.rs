@@ -73,6 +73,7 @@ pub(crate) struct Collection {
     /// Whether a write may name a column that no property declares.
     pub accepts_undeclared: bool,
     pub is_kept_from_agents: bool,
+    pub history: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,6 +106,7 @@ impl Collection {
             has_stray_callbacks: false,
             accepts_undeclared: false,
             is_kept_from_agents: false,
+            history: None,
         }
     }
 
@@ -152,6 +154,7 @@ impl Collection {
             accepts_undeclared: node.get("strictWrites").optional_flag()? == Some(false)
                 && !is_accounts,
             is_kept_from_agents: node.get("exposeToAgents").optional_flag()? == Some(false),
+            history: node.get("history").optional_flag()?,
             ..Self::empty(slug, node.file().to_owned(), table, purpose)
         };
         collection.read_fields(&node.get("properties"))?;
@@ -159,9 +162,7 @@ impl Collection {
         collection.hooks =
             collection.fields.iter().fold(own, |hooks, field| hooks.with(field.property.hooks));
         collection.soft_delete = collection.read_soft_delete(&node.get("softDelete"))?;
-        if node.get("history").flag()? {
-            node.get("history").warn("has no effect: this release keeps no history.");
-        }
+
         Ok(Some(collection))
     }
 

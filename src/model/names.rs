@@ -148,7 +148,8 @@ mod tests {
     }
 
     static WORD: std::sync::LazyLock<fancy_regex::Regex> = std::sync::LazyLock::new(|| {
-        let pattern = r"[A-Z]{2,}(?=[A-Z][a-z]|\b)|[A-Z]?[a-z]+|[0-9]+(?:[a-z](?![a-z]))?|[A-Z]";
+        // JavaScript's `\b` is spelled out, as Rust's would take é for a letter.
+        let pattern = r"[A-Z]{2,}(?=[A-Z][a-z]|(?![A-Za-z0-9_]))|[A-Z]?[a-z]+|[0-9]+(?:[a-z](?![a-z]))?|[A-Z]";
         fancy_regex::Regex::new(&jsonschema_regex::to_rust_regex(pattern).unwrap()).unwrap()
     });
 

@@ -20,6 +20,7 @@ pub(crate) struct Entry {
     pub title: Option<String>,
     pub description: Option<String>,
     pub look: Look,
+    pub history: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -60,6 +61,7 @@ impl Entry {
             "displayField",
             "color",
             "icon",
+            "history",
         ])?;
         let text = |key| Ok(node.get(key).optional_text()?.map(str::to_owned));
         let look = Look {
@@ -79,6 +81,7 @@ impl Entry {
             hidden_fields: node.get("hiddenFields").texts()?,
             title: text("title")?,
             description: text("description")?,
+            history: node.get("history").optional_flag()?,
             look,
         })
     }

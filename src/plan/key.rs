@@ -3,9 +3,9 @@
 use sea_query::Expr;
 use serde_json::{Map, Value};
 
-use super::sql::all;
-use super::table::Table;
-use crate::catalog::{Collection, find_field};
+use super::sql::{all, parameter};
+use super::table::{Table, comparable};
+use crate::catalog::{Collection, Field, find_field};
 use crate::error::{Code, Error, Result, excerpt};
 use crate::json::decode_stringified;
 
@@ -58,16 +58,19 @@ impl Key<'_> {
     }
 
     pub(super) fn condition(self, table: Table<'_>) -> Result<Expr> {
-        let (collection, parts) = (table.collection, self.parts(table.collection)?);
-        let equalities = std::iter::zip(collection.key_fields(), parts).map(|(field, part)| {
-            let operand = table.operand(field);
-            // No row has an id that the key's type cannot hold.
-            let text =
-                field.value_type.encode(&part).map_err(|_| self.not_found(&collection.name))?;
-            let value = operand.counterpart(text);
-            Ok(operand.compared("=", value))
-        });
-        Ok(all(equalities.collect::<Result<_>>()?))
+        let equalities = self
+            .parameters(table.collection)?
+            .into_iter()
+            .map(|(field, part)| table.operand(field).compared("=", comparable(part, field)));
+        Ok(all(equalities.collect()))
+    }
+
+    pub(super) fn parameters(self, collection: &Collection) -> Result<Vec<(&Field, Expr)>> {
+        let parts = std::iter::zip(collection.key_fields(), self.parts(collection)?);
+        // No row has an id that the key's type cannot hold.
+        let encoded = parts
+            .map(|(field, part)| Some((field, parameter(field.value_type.encode(&part).ok()?))));
+        encoded.collect::<Option<_>>().ok_or_else(|| self.not_found(&collection.name))
     }
 
     fn incomplete(self, collection: &Collection) -> Error {

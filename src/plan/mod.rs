@@ -7,6 +7,7 @@ mod body;
 pub(crate) mod cascade;
 mod condition;
 mod filter;
+pub(crate) mod history;
 mod key;
 pub(crate) mod links;
 mod order;

@@ -61,6 +61,11 @@ impl Statement {
         Ok(statement)
     }
 
+    /// For SQL that sea-query cannot spell.
+    pub(super) fn spelled(text: String, parameters: Vec<String>, writes: bool) -> Self {
+        Self { text, parameters, writes, check: None }
+    }
+
     pub(super) fn writing(query: &impl QueryStatementWriter) -> Result<Self> {
         Ok(Self { writes: true, ..Self::reading(query)? })
     }
@@ -117,6 +122,14 @@ pub(super) fn cast(value: Expr, type_name: &str) -> Expr {
 
 pub(super) fn infix(left: Expr, operator: &'static str, right: Expr) -> Expr {
     left.binary(BinOper::Custom(operator), right)
+}
+
+/// A list of expressions, between two pieces of SQL.
+pub(super) fn spliced(open: &str, items: impl IntoIterator<Item = Expr>, close: &str) -> Expr {
+    let items: Vec<_> = items.into_iter().collect();
+    let list: Vec<_> = (3..items.len() + 3).map(|number| format!("${number}")).collect();
+    let ends = [open, close].map(|sql| Expr::cust(sql.to_owned()));
+    Expr::cust_with_exprs(format!("$1 {} $2", list.join(", ")), ends.into_iter().chain(items))
 }
 
 pub(super) fn subquery(select: SelectStatement) -> Expr {

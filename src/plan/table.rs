@@ -4,6 +4,7 @@ use sea_query::{Expr, ExprTrait, IntoTableRef, JoinType, SelectStatement, TableR
 use serde_json::Value;
 
 use super::Key;
+use super::history::Image;
 use super::sql::{all, any, cast, infix, parameter};
 use crate::catalog::rules::Verdict;
 use crate::catalog::{Catalog, Collection, Field, Relation, Step};
@@ -31,6 +32,8 @@ pub(crate) struct Table<'c> {
     is_in_narrowing: bool,
     /// Set if callbacks read the row whole: the fields that they wrote, which their caller need not be allowed to.
     pub(super) vouched: Option<&'c [String]>,
+    /// Set for an undo: the exact texts of the values that it writes, which JSON could spoil.
+    pub(super) earlier: Option<&'c Image>,
 }
 
 /// Something to compare or sort by.
@@ -53,6 +56,11 @@ impl<'c> Table<'c> {
         Self::first(catalog, catalog.collection_for(action, name)?).if_narrowed()
     }
 
+    /// One that was found in the catalog by other means than its name.
+    pub fn at(catalog: &'c Catalog, collection: &'c Collection) -> Result<Self> {
+        Self::first(catalog, collection).if_narrowed()
+    }
+
     /// For asking policies, which callbacks have no part in.
     pub fn unnarrowed(catalog: &'c Catalog, name: &str) -> Result<Self> {
         Ok(Self::first(catalog, catalog.collection(name)?))
@@ -70,6 +78,7 @@ impl<'c> Table<'c> {
             depth: 0,
             trash: Trash::Excluded,
             is_in_narrowing: false,
+            earlier: None,
             vouched: None,
         }
     }
@@ -104,6 +113,10 @@ impl<'c> Table<'c> {
         own.and_then(|(_, narrowing)| narrowing.as_ref())
             .map(|narrowing| super::filter::filter(table, narrowing))
             .transpose()
+    }
+
+    pub fn going_back_to(self, earlier: &'c Image) -> Self {
+        Self { earlier: Some(earlier), ..self }
     }
 
     pub fn for_callbacks(self, vouched: &'c [String]) -> Self {
@@ -207,6 +220,7 @@ impl<'c> Table<'c> {
         let depth = self.depth + 1;
         Self {
             collection: self.catalog.at(relation.steps[step].to)?,
+            earlier: None,
             vouched: None,
             alias: if self.is_in_narrowing {
                 NARROWING_ALIASES[step]
@@ -405,7 +419,7 @@ impl Operand<'_> {
     }
 }
 
-fn comparable(expr: Expr, field: &Field) -> Expr {
+pub(super) fn comparable(expr: Expr, field: &Field) -> Expr {
     match &field.compare_as {
         Some(type_name) => cast(expr, type_name),
         None => expr,

@@ -4,9 +4,10 @@ use sea_query::{Expr, ExprTrait, LockType, Query, ReturningClause};
 use serde_json::{Map, Value};
 
 use super::body::{Body, Occasion};
+use super::history::record::Recorder;
 use super::links::{LinkEdit, Links};
 use super::projection::{field_list, project};
-use super::sql::all;
+use super::sql::{all, parameter};
 use super::table::Table;
 use super::{Key, Shape, Statement, assignment, cascade, tenant};
 use crate::catalog::rules::SoftDelete;
@@ -62,7 +63,7 @@ pub(crate) fn create<'c>(
         Returning::Nothing => Default::default(),
     };
     let body = Body::read(table, data, Occasion::Create)?;
-    let (mut values, mut columns, mut given) =
+    let (mut values, mut stored, mut given) =
         (Query::select(), Vec::new(), body.fields.iter().peekable());
     for field in &table.collection.fields {
         let default = || {
@@ -94,11 +95,14 @@ pub(crate) fn create<'c>(
         {
             values.and_where(tenant::raising_unless(is_within, tenant::MISMATCH));
         }
-        if let Some(value) = value {
-            values.expr(value);
-            columns.push(field.column.clone());
-        }
+        stored.extend(value.map(|value| (field, value)));
     }
+    cells.extend(Recorder::of(table)?.map(|recorder| match returning {
+        Returning::Row => recorder.created(),
+        Returning::Nothing => recorder.created_unseen(&stored),
+    }));
+    let (columns, stored): (Vec<_>, Vec<_>) =
+        stored.into_iter().map(|(field, value)| (field.column.clone(), value)).unzip();
 
     let mut insert = Query::insert();
     insert.into_table(table.reference());
@@ -107,7 +111,7 @@ pub(crate) fn create<'c>(
         insert.or_default_values();
         cells.push(table.guard());
     } else {
-        values.and_where(table.guard());
+        values.exprs(stored).and_where(table.guard());
         insert
             .columns(columns)
             .select_from(values)
@@ -139,17 +143,27 @@ pub(crate) fn update<'c>(
     let mut assignments: Vec<_> = renewed_stamps(table).collect();
     for (field, value) in &body.fields {
         let change = assignment::for_update(table, field, value)?;
-        assignments.extend(change.new_value.map(|value| (field.column.clone(), value)));
+        let exact = table
+            .earlier
+            .and_then(|image| image.get(field))
+            .map(|text| text.map_or(Expr::cust("NULL"), parameter));
+        assignments
+            .extend(change.new_value.map(|value| (field.column.clone(), exact.unwrap_or(value))));
         conditions.extend(change.preconditions.into_iter().map(|(holds, _)| holds));
     }
 
-    let (cells, shape) = project(table, &Selection::default())?;
+    let (mut cells, shape) = project(table, &Selection::default())?;
     let statement = if assignments.is_empty() {
         // No column changes. Locking the row asks the update policies all the same.
         Statement::writing(
             table.select().exprs(cells).and_where(all(conditions)).lock(LockType::Update),
         )
     } else {
+        if let Some(recorder) = Recorder::of(table)? {
+            let (noting, recording) = recorder.changed("update", id)?;
+            conditions.push(noting);
+            cells.push(recording);
+        }
         let mut update = Query::update();
         update
             .table(table.reference())
@@ -174,8 +188,10 @@ pub(crate) fn delete<'c>(table: Table<'c>, id: &Value, removal: Removal) -> Resu
             // A program's delete cascades as the schema says.
             let (noting, check) =
                 table.catalog.is_for_agents.then(|| cascade::check(table)).unzip();
-            if let Some(noting) = noting {
-                delete.returning(ReturningClause::Exprs(vec![noting]));
+            let cells: Vec<_> =
+                noting.into_iter().chain(Recorder::of(table)?.map(Recorder::deleted)).collect();
+            if !cells.is_empty() {
+                delete.returning(ReturningClause::Exprs(cells));
             }
             let mut statement = Statement::writing(&delete)?;
             statement.check = check;
@@ -199,6 +215,10 @@ fn move_to_trash(table: Table<'_>, id: &Value, rule: &SoftDelete) -> Result<Stat
         .and_where(table.scope())
         .and_where(by_id(table, id)?)
         .and_where(table.passes(&rule.delete_policies));
+    if let Some(recorder) = Recorder::of(table)? {
+        let (noting, recording) = recorder.changed("delete", id)?;
+        update.and_where(noting).returning(ReturningClause::Exprs(vec![recording]));
+    }
     Statement::writing(&update)
 }
 

@@ -3,23 +3,27 @@
 
 mod aggregation;
 pub(crate) mod batch;
+mod changes;
 mod cursor;
 mod filter;
 mod filter_text;
 mod nearest;
 mod operator;
 mod selection;
+mod shape;
 mod sort;
 pub(crate) mod url;
 
 use serde_json::{Map, Value};
 
 pub(crate) use aggregation::{AGGREGATES, Aggregation, Measure};
+pub(crate) use changes::{Changes, is_change_id};
 pub(crate) use cursor::Cursor;
 pub(crate) use filter::{Condition, Filter};
 pub(crate) use nearest::Nearest;
 pub(crate) use operator::Operator;
 pub(crate) use selection::{Include, Selection};
+pub(crate) use shape::shape_of;
 pub(crate) use sort::{Ordering, Sort};
 
 use crate::error::{Code, Result, excerpt, quoted, suggest};

@@ -27,13 +27,15 @@ pub(crate) const MIGRATIONS: [&str; SCHEMA_FORMAT] = [
     include_str!("../../sql/migrations/0001_base.sql"),
     include_str!("../../sql/migrations/0002_collections.sql"),
     include_str!("../../sql/migrations/0003_server.sql"),
+    include_str!("../../sql/migrations/0004_trail.sql"),
 ];
 
 /// The tables of schema `rebase` that only the login may touch.
 const OWN_TABLES: &str = "rebase.schema_meta, rebase.branches, rebase.atlas_schema_revisions, rebase.api_keys, \
     rebase.refresh_tokens, rebase.password_reset_tokens, rebase.mfa_factors, rebase.mfa_challenges, \
     rebase.recovery_codes, rebase.mcp_clients, rebase.mcp_consents, rebase.mcp_grants, rebase.mcp_refresh_tokens, \
-    rebase.mcp_idempotency_keys, rebase.mcp_rate_limits, rebase.cron_logs, rebase.cron_claims, rebase.cron_job_state";
+    rebase.mcp_idempotency_keys, rebase.mcp_rate_limits, rebase.cron_logs, rebase.cron_claims, rebase.cron_job_state, \
+    rebase.mcp_history, rebase.mcp_audit";
 
 /// How long a change to the schema waits for another to finish.
 pub(crate) const TURN_TIMEOUT: Duration = Duration::from_mins(1);
@@ -228,6 +230,8 @@ fn record(meta: &Meta, roles: &Roles, login: &Login, supporting: &BTreeSet<Strin
         // Default privileges may have opened them.
         statements.push(format!("REVOKE ALL ON {OWN_TABLES} FROM PUBLIC, {role}"));
         statements.push(format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {OWN_TABLES} TO {login}"));
+        // Its policy lets a role use these only on the login's own connections.
+        statements.push(format!("GRANT SELECT, INSERT ON rebase.mcp_history TO {role}"));
     } else if roles.created.is_empty() && *supporting == meta.supporting_grants() {
         return statements;
     }

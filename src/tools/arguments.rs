@@ -111,6 +111,10 @@ impl Arguments {
         }
     }
 
+    pub fn as_map(&self) -> &Map<String, Value> {
+        &self.0
+    }
+
     pub fn value(&mut self, name: &str) -> Value {
         self.0.swap_remove(name).unwrap_or_default()
     }

@@ -177,7 +177,7 @@ pub(super) static TOOLS: [Tool; 8] = [
     Tool {
         name: "delete_document",
         title: "Delete a document",
-        description: "Delete one row. This is final, unless its collection has a softDeleteField. It is refused if other rows would go with it or lose their link.",
+        description: "Delete one row. It goes to the trash if its collection has a softDeleteField. It is refused if other rows would go with it or lose their link.",
         effect: Effect::Destroys,
         scope: DATA_DELETE,
         arguments: &[COLLECTION, ID, optional("hard", Kind::Unlisted, "")],

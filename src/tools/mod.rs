@@ -8,6 +8,7 @@ mod dev;
 mod documents;
 mod functions;
 mod gate;
+mod history;
 mod policies;
 mod projects;
 mod reference;
@@ -98,6 +99,8 @@ impl Effect {
 pub enum Group {
     /// Collections and their rows.
     Documents,
+    /// What has been written, and undoing it.
+    History,
     /// Copies of the database; not under `--as`.
     Branches,
     /// The schema and the files that follow from it; not under `--as`.
@@ -126,6 +129,7 @@ impl Group {
     fn tools(self) -> &'static [Tool] {
         match self {
             Self::Documents => &documents::TOOLS,
+            Self::History => &history::TOOLS,
             Self::Branches => &branches::TOOLS,
             Self::Schema => &schema::TOOLS,
             Self::Policies => &policies::TOOLS,

@@ -68,6 +68,25 @@ impl Site {
         }
         direct.call(tool, Arguments::check(tool, arguments)?, servers).await
     }
+
+    /// The log is a write too, so it heeds the gate. And it starts no database that the call did not.
+    pub(super) async fn audit(&self, tool: &Tool, shape: String, fault: Option<&Code>) {
+        let may_write = |direct: &&Direct| {
+            direct.backend.is_some() && !direct.gate.is_closed() && !self.is_read_only
+        };
+        let Some(direct) = self.direct.as_ref().filter(may_write) else { return };
+        let own = direct.own();
+        match &direct.api_key {
+            _ if !own.session.engine().has_connected() => {}
+            Some(api_key) => {
+                if let Ok(holder) = Box::pin(own.accounts.recognise(api_key, Channel::Local)).await
+                {
+                    holder.audit("stdio", tool.name, shape, fault);
+                }
+            }
+            None => own.audit("stdio", tool.name, shape, fault),
+        }
+    }
 }
 
 /// A token that was given is a ceiling also for the tools that do not send it.

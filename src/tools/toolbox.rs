@@ -87,7 +87,12 @@ impl Toolbox {
             (Handler::Registry(handle), Some(switchboard)) => {
                 handle(self, switchboard, Arguments::check(tool, arguments)?).await
             }
-            _ => site.call(tool, arguments, &self.0.dev_servers).await,
+            _ => {
+                let shape = crate::request::shape_of(&arguments);
+                let reply = site.call(tool, arguments, &self.0.dev_servers).await;
+                site.audit(tool, shape, reply.as_ref().err().map(|error| &error.code)).await;
+                reply
+            }
         }
     }
 
@@ -107,6 +112,7 @@ impl Toolbox {
         let Some(direct) = &self.site().direct else { return };
         if let Some(backend) = &direct.backend {
             backend.cron.stop().await;
+            backend.accounts.store_audit().await;
         }
         direct.branches.main.settle().await;
     }

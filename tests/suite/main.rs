@@ -25,5 +25,6 @@ mod server;
 mod setup;
 mod tls;
 mod toolbox;
+mod trail;
 mod values;
 mod writes;

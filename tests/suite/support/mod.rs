@@ -11,7 +11,7 @@ use rebase::harness::TestDatabase;
 use rebase::{Binaries, Caller, EphemeralServer};
 use serde_json::Value;
 
-pub use agent::Agent;
+pub use agent::{Agent, Refusal};
 pub use app::{App, Files, module, structure};
 pub use process::{Outcome, RawServer, Running, command, command_on, is_server_running, rebase};
 

@@ -19,7 +19,7 @@ pub const REBASES: &str = "
     R cron_list_jobs  R cron_get_job  R cron_get_job_logs  B cron_trigger_job  B cron_toggle_job  B invoke_function
     D rebase_dev_start  R rebase_dev_logs  L rebase_dev_stop
     L rebase_project_list  L rebase_project_switch  L rebase_project_add  L rebase_project_remove  L rebase_project_current  L rebase_project_status";
-pub const OURS: &str = "R list_collections  R describe_collection  R count_documents  R explain_access  R rebase_policy_test";
+pub const OURS: &str = "R list_collections  R describe_collection  R count_documents  R explain_access  R rebase_policy_test  R list_changes  B undo_change";
 
 pub fn classes(table: &str) -> Vec<(&str, &str)> {
     table.split_whitespace().collect::<Vec<_>>().chunks(2).map(|pair| (pair[0], pair[1])).collect()
@@ -117,6 +117,17 @@ async fn visit_documents(tour: &Tour, site: &Site) {
     );
 }
 
+async fn visit_history(tour: &Tour) {
+    let mut tag = json!({ "collection": "tags" });
+    tag["id"] = tour
+        .call("create_document", json!({ "collection": "tags", "data": { "name": "slip" } }))
+        .await["id"]
+        .take();
+    let change = tour.call("list_changes", tag.clone()).await["data"][0]["id"].take();
+    tour.call("undo_change", json!({ "change": change })).await;
+    assert_mentions(text(&tour.call("get_document", tag).await), &["not found"]);
+}
+
 async fn visit_users(tour: &Tour, site: &Site) {
     tour.call("create_user", json!({ "email": "xdi@app.test", "uid": "xdi" })).await;
     tour.call("create_user", json!({ "email": "di@app.test", "uid": "di", "roles": "auditor" }))
@@ -180,6 +191,7 @@ async fn visit_what_goes_both_ways(
 ) -> BTreeSet<String> {
     let tour = Tour::of(command).await;
     visit_documents(&tour, site).await;
+    visit_history(&tour).await;
     visit_users(&tour, site).await;
     visit_backend(&tour, site).await;
     tour.visited.into_inner().unwrap()
@@ -334,6 +346,8 @@ async fn all_of_rebases_names_are_listed_and_a_group_lists_only_itself() {
     assert_eq!(
         of_user[8..],
         [
+            "list_changes",
+            "undo_change",
             "explain_access",
             "storage_list_objects",
             "storage_get_download_url",
