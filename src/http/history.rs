@@ -9,6 +9,7 @@ use super::route::{Input, Route, route};
 use crate::accounts::Actor;
 use crate::error::Result;
 use crate::request::Changes;
+use crate::scope::DATA_WRITE;
 
 pub(super) static ROUTES: &[Route] = &[
     route(
@@ -22,9 +23,7 @@ pub(super) static ROUTES: &[Route] = &[
         "POST",
         "/api/history/{change}/undo",
         "Undo a change",
-        Data(|call, actor| {
-            Box::pin(async { Ok(actor.session.undo(&call.parameter()).await?.into()) })
-        }),
+        Data(|call, actor| Box::pin(undo(call, actor))),
     ),
 ];
 
@@ -34,4 +33,9 @@ pub(super) async fn list(call: &Call, actor: &Actor, row: Option<[String; 2]>) -
     let of_row = std::iter::zip(["collection", "id"], row.into_iter().flatten());
     parameters.extend(of_row.map(|(name, value)| (name.to_owned(), Value::from(value))));
     Ok(actor.session.changes(&Changes::parse(&parameters)?).await?.into())
+}
+
+async fn undo(call: &Call, actor: &Actor) -> Result<Answer> {
+    actor.require(DATA_WRITE)?;
+    Ok(actor.session.undo(&call.parameter()).await?.into())
 }

@@ -74,7 +74,7 @@ async fn its_role_and_settings_work_with_no_set_up_at_all() {
 #[tokio::test]
 async fn set_up_records_its_role_and_leaves_its_grants_alone() {
     let (_server, database) = app().await;
-    let grants = "SELECT table_name, privilege_type, column_name FROM information_schema.column_privileges WHERE grantee = 'app_user' ORDER BY 1, 2, 3";
+    let grants = "SELECT table_name, privilege_type, column_name FROM information_schema.column_privileges WHERE grantee = 'app_user' AND table_schema = 'public' ORDER BY 1, 2, 3";
     let before = database.sql(grants).await.unwrap();
     let report = rebase(database.url(), &["db", "setup", "--request-role", "app_user"]).await;
     assert_mentions(

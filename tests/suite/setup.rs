@@ -19,7 +19,7 @@ async fn until_then_every_tool_names_the_command() {
     let database = TestDatabase::empty().await.unwrap();
     database.sql("CREATE TABLE notes (id int PRIMARY KEY)").await.unwrap();
     let agent = Agent::service(&database).await;
-    assert_eq!(agent.0.peer().list_all_tools().await.unwrap().len(), 20);
+    assert_eq!(agent.0.peer().list_all_tools().await.unwrap().len(), 22);
     assert_mentions(
         &agent.refused("list_collections", json!({}), "NOT_SET_UP").await,
         &["`rebase db setup`"],
@@ -110,7 +110,7 @@ async fn it_grants_what_policies_and_triggers_need_and_no_more() {
                    WHERE grantee = 'rebase_user' GROUP BY 1 ORDER BY 1; SELECT count(*) FROM pg_default_acl";
     assert_eq!(
         database.sql(granted).await.unwrap(),
-        "audit|INSERT\nbans|SELECT\nmembers|SELECT\nreasons|SELECT\ntasks|DELETE,INSERT,SELECT,UPDATE\n0"
+        "audit|INSERT\nbans|SELECT\nmcp_history|INSERT,SELECT\nmembers|SELECT\nreasons|SELECT\ntasks|DELETE,INSERT,SELECT,UPDATE\n0"
     );
 }
 

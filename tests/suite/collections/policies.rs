@@ -148,7 +148,7 @@ async fn policies_and_indexes_have_rebases_names() {
     )
     .await;
     insta::assert_snapshot!(app.sql(
-        "SELECT concat_ws(' ', tablename, policyname, cmd, permissive, roles) COLLATE \"C\" FROM pg_policies \
+        "SELECT concat_ws(' ', tablename, policyname, cmd, permissive, roles) COLLATE \"C\" FROM pg_policies WHERE schemaname = 'public' \
          UNION ALL SELECT indexname FROM pg_indexes WHERE schemaname = 'public' ORDER BY 1"
     ).await);
 }
@@ -210,8 +210,7 @@ async fn the_projects_settings_decide_which_policies_there_are() {
         { slug: 'a', properties: {}, securityRules: [{ name: 'all', access: 'public' }] },
         { slug: 'b', properties: {}, disableDefaultPolicies: false }];";
     let app = App::new(&[("index.ts", collections), ("/config/resources.ts", resources)]).await;
-    let summary =
-        "SELECT tablename, count(*), min(roles::text) FROM pg_policies GROUP BY 1 ORDER BY 1";
+    let summary = "SELECT tablename, count(*), min(roles::text) FROM pg_policies WHERE schemaname = 'public' GROUP BY 1 ORDER BY 1";
     assert_eq!(app.sql(summary).await, "a|1|{rebase_user}\nb|4|{rebase_admin}");
     app.files.write("/.env", "REBASE_RLS_DEFAULT_POLICIES=true\nREBASE_RLS_ADMIN_POLICIES=public\nREBASE_RLS_POLICY_TARGET=public");
     app.run("db push").await.success();

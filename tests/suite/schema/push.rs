@@ -117,7 +117,10 @@ async fn a_policy_goes_with_its_rule_and_what_was_made_by_hand_stays() {
         "disableDefaultPolicies: true",
     );
     app.run("db push").await.success();
-    assert_eq!(app.sql("SELECT policyname FROM pg_policies").await, "mine");
+    assert_eq!(
+        app.sql("SELECT policyname FROM pg_policies WHERE schemaname = 'public'").await,
+        "mine"
+    );
     assert_mentions(
         &structure(&app.database).await,
         &["by_title", "constraint sane", "rls other f", "rls seen"],
@@ -240,7 +243,7 @@ async fn a_database_of_the_first_format_is_served_as_it_is_and_upgraded_by_a_pus
             .sql("SELECT value FROM rebase.schema_meta WHERE key = 'mcp_format'")
             .await
             .unwrap(),
-        "3"
+        "4"
     );
     assert_eq!(database.sql("SELECT * FROM notes").await.unwrap(), rows);
 }

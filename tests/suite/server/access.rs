@@ -83,6 +83,8 @@ const ROUTES: &[(&str, &str)] = &[
     ("PATCH /api/data/{collection}/bulk", WRITERS),
     ("POST /api/data/{collection}/bulk/delete", WRITERS),
     ("POST /api/data/_batch", WRITERS),
+    ("GET /api/history", KNOWN),
+    ("POST /api/history/{change}/undo", WRITERS),
     ("GET /api/data/{collection}/{id}/{*path}", KNOWN),
     ("POST /api/data/{collection}/{id}/{*path}", WRITERS),
     ("PATCH /api/data/{collection}/{id}/{*path}", WRITERS),
@@ -205,7 +207,7 @@ fn request(route: &str) -> (String, String) {
     };
     let body = if route.starts_with("GET") { String::new() } else { body.to_string() };
     (
-        ["{id}", "{uid}", "{clientId}", "{*key}", "{*path}"]
+        ["{id}", "{uid}", "{change}", "{clientId}", "{*key}", "{*path}"]
             .iter()
             .fold(line, |line, name| line.replace(name, "0")),
         body,

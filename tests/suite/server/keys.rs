@@ -145,6 +145,7 @@ async fn a_key_narrows_the_stdio_server_until_it_is_revoked() {
             "list_documents",
             "count_documents",
             "get_document",
+            "list_changes",
             "explain_access",
             "rebase_project_list",
             "rebase_project_current",

@@ -191,9 +191,9 @@ async fn visit_what_goes_both_ways(
 ) -> BTreeSet<String> {
     let tour = Tour::of(command).await;
     visit_documents(&tour, site).await;
-    visit_history(&tour).await;
     visit_users(&tour, site).await;
     visit_backend(&tour, site).await;
+    visit_history(&tour).await;
     tour.visited.into_inner().unwrap()
 }
 
