@@ -74,3 +74,13 @@ async fn public_addresses(url: &Url) -> Option<Vec<SocketAddr>> {
         .all(|address| public.is_ip_allowed(&address.ip()).is_allowed())
         .then_some(addresses)
 }
+
+/// For sending a credential to a server that the user chose. A redirect could take that elsewhere.
+pub fn client_for(url: &Url, answering_time: Duration) -> reqwest::Result<reqwest::Client> {
+    const CONNECTING_TIME: Duration = Duration::from_secs(10);
+    let client = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECTING_TIME)
+        .timeout(answering_time);
+    if is_loopback(url) { client.no_proxy() } else { client }.build()
+}

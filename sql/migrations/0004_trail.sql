@@ -3,6 +3,8 @@
 CREATE TABLE IF NOT EXISTS rebase.mcp_history (
   id         uuid PRIMARY KEY,
   table_name text COLLATE "C" NOT NULL,
+  -- A later table of the same name must not inherit the changes.
+  relation   regclass NOT NULL,
   entity_id  text COLLATE "C",
   action     text NOT NULL,
   before     jsonb,
@@ -24,7 +26,7 @@ CREATE POLICY through_its_keeper ON rebase.mcp_history
   USING ((SELECT has_table_privilege(session_user, 'rebase.mcp_history'::regclass, 'DELETE')));
 
 CREATE OR REPLACE FUNCTION rebase.record_change(
-  table_name text, entity_id text, action text, by_agent boolean, before jsonb, after jsonb, links jsonb
+  table_name text, relation regclass, entity_id text, action text, by_agent boolean, before jsonb, after jsonb, links jsonb
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   moment timestamptz := pg_catalog.clock_timestamp();
@@ -32,13 +34,22 @@ BEGIN
   IF before IS DISTINCT FROM after THEN
     INSERT INTO rebase.mcp_history VALUES (
       pg_catalog.encode(pg_catalog.timestamptz_send(moment) || pg_catalog.float8send(pg_catalog.random()), 'hex')::uuid,
-      table_name, entity_id, action, before, after, links,
+      table_name, relation, entity_id, action, before, after, links,
       pg_catalog.current_setting('app.uid'), nullif(pg_catalog.current_setting('rebase.via', true), ''), by_agent, moment
     );
   END IF;
   RETURN true;
 END $$;
-GRANT EXECUTE ON FUNCTION rebase.record_change TO PUBLIC;
+
+-- Whether a type of the app's own still takes an old value: its labels or its checks may have changed.
+CREATE OR REPLACE FUNCTION rebase.can_hold(own regtype, old text) RETURNS boolean LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+  EXECUTE pg_catalog.format('SELECT $1::%s', own) USING old;
+  RETURN true;
+EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN
+  RETURN false;
+END $$;
+GRANT EXECUTE ON FUNCTION rebase.record_change, rebase.can_hold TO PUBLIC;
 
 -- Calls of one shape, by one caller, with one outcome, within about a second of `at`.
 CREATE TABLE IF NOT EXISTS rebase.mcp_audit (
@@ -53,3 +64,6 @@ CREATE TABLE IF NOT EXISTS rebase.mcp_audit (
 );
 CREATE INDEX IF NOT EXISTS mcp_audit_at_idx ON rebase.mcp_audit (at);
 CREATE INDEX IF NOT EXISTS mcp_audit_uid_idx ON rebase.mcp_audit (uid, at);
+
+-- What a token of basedb's kind is held to: `surfaces` and `environment`.
+ALTER TABLE rebase.api_keys ADD COLUMN IF NOT EXISTS reach jsonb;

@@ -12,6 +12,7 @@ use lru::LruCache;
 use sha2::{Digest, Sha256};
 
 use super::Accounts;
+use super::base_tokens::BaseToken;
 use crate::caller::{Caller, Channel};
 use crate::engine::{Engine, Session};
 use crate::error::{Code, Result};
@@ -48,6 +49,7 @@ pub(crate) enum Credential {
     },
     /// An access token for `/mcp`, ours or the outside issuer's.
     Delegated,
+    BaseToken(Arc<BaseToken>),
 }
 
 pub(super) struct Remembered(Mutex<LruCache<([u8; 32], Channel), Guess>>);
@@ -74,6 +76,18 @@ impl Actor {
 
     pub fn uid(&self) -> &str {
         self.caller().uid()
+    }
+
+    pub fn base_token(&self) -> Option<&BaseToken> {
+        match &self.credential {
+            Credential::BaseToken(token) => Some(token),
+            _ => None,
+        }
+    }
+
+    /// Whether the credential is one that a person gave to an agent.
+    pub fn is_assistant(&self) -> bool {
+        matches!(self.credential, Credential::Delegated | Credential::BaseToken(_))
     }
 
     /// Whether the action is held on some target.
@@ -143,9 +157,15 @@ impl Accounts {
         let mut remembered = self.remembered.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut caller, credential, expiry) =
             identified.inspect_err(|_| drop(remembered.pop(&key)))?;
-        caller.channel = channel;
+        // Or an agent could take its token to REST, where nothing is hidden or recorded.
+        caller.channel = if matches!(credential, Credential::BaseToken(_)) {
+            Channel::RemoteAgent
+        } else {
+            channel
+        };
         caller.via = match &credential {
             Credential::ApiKey { id, .. } => Some(format!("key:{id}")),
+            Credential::BaseToken(token) => Some(format!("key:{}", token.id)),
             Credential::Delegated => Some("oauth".to_owned()),
             _ => None,
         };
@@ -210,6 +230,7 @@ impl Accounts {
             Credential::ApiKey { id, rate_limit } => {
                 self.limit("key", id, rate_limit.unwrap_or(self.settings.rate_limit)).await
             }
+            Credential::BaseToken(token) => self.limit("key", &token.id, token.rate_limit).await,
             Credential::Session { .. } | Credential::Delegated => {
                 self.limit("user", actor.uid(), self.settings.rate_limit).await
             }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Accounts, Actor};
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::limits;
 use crate::scope::LOGS_READ;
 
@@ -43,14 +43,14 @@ impl Actor {
         surface: &'static str,
         tool: &'static str,
         shape: String,
-        fault: Option<&Code>,
+        fault: Option<&Error>,
     ) {
         // That attempt has run nothing, and is made again.
-        if fault == Some(&Code::CredentialChanged) {
+        if fault.is_some_and(|error| error.code == Code::CredentialChanged) {
             return;
         }
         let (uid, via) = (self.uid().to_owned(), self.caller().via.clone());
-        let mut call = Call { uid, via, surface, tool, shape, outcome: fault.map(Code::to_string) };
+        let mut call = Call { uid, via, surface, tool, shape, outcome: fault.map(outcome) };
         let mut pending = self.accounts.pending_calls();
         if pending.is_empty() {
             let accounts = self.accounts.clone();
@@ -119,4 +119,10 @@ impl Accounts {
     fn pending_calls(&self) -> MutexGuard<'_, HashMap<Call, (jiff::Timestamp, u64)>> {
         self.audit.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A fault that only basedb has a code for keeps that.
+fn outcome(error: &Error) -> String {
+    let own = error.details.as_ref().and_then(|details| details["basedb"]["code"].as_str());
+    own.map_or_else(|| error.code.to_string(), str::to_owned)
 }

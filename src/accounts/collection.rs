@@ -10,7 +10,7 @@ use super::directory::Directory;
 use super::recovery::Occasion;
 use super::sign_up::{checked_email, email_taken, is_reserved};
 use super::users::{UserChanges, hash_if_given};
-use super::{Account, Actor, Credential, invalid};
+use super::{Account, Actor, invalid};
 use crate::catalog::find_field;
 use crate::db::Held;
 use crate::engine::Written;
@@ -108,7 +108,7 @@ impl Actor {
         let hash = take_password(&mut data).await?;
         let (directory, held, account, row) = self.hold_row(collection, id).await?;
         let changes = self.read_changes(collection, &mut data, Some(&account)).await?;
-        if self.credential == Credential::Delegated && (hash.is_some() || changes.email.is_some()) {
+        if self.is_assistant() && (hash.is_some() || changes.email.is_some()) {
             return Err(Code::WriteDenied.because("An assistant cannot change a password or an address, as that would hand it the account. Nothing changed."));
         }
         self.may_change(&directory, &held.owner(), &account, &changes).await?;

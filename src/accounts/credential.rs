@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::base_tokens::{self, BaseToken};
 use super::directory::{Directory, VALID_FROM, revoked};
+use super::keys::MASKED;
 use super::sessions::SessionClaims;
 use super::{Accounts, Credential, GrantClaims, Purpose, granted_scopes, keys, secret};
 use crate::caller::{Caller, Channel, Proviso};
@@ -17,7 +19,7 @@ type Identified = (Caller, Credential, u64);
 const KEY_IS_LIVE: &str = "k.revoked_at IS NULL AND (k.expires_at IS NULL OR k.expires_at > now())";
 
 #[derive(Deserialize)]
-struct Key(String, Scopes, Vec<String>, Option<u64>, Option<String>);
+struct Key(String, Scopes, Vec<String>, Option<u64>, Option<String>, Option<BaseToken>);
 
 impl Accounts {
     pub(super) async fn identify(&self, token: &str, channel: Channel) -> Result<Identified> {
@@ -27,8 +29,8 @@ impl Accounts {
         if is_service_key && channel != Channel::RemoteAgent {
             return Ok((Caller::service(), Credential::Service, u64::MAX));
         }
-        if token.starts_with(keys::PREFIX) {
-            return self.by_key(token).await;
+        if token.starts_with(keys::PREFIX) || token.starts_with(base_tokens::PREFIX) {
+            return self.by_key(token, channel).await;
         }
         match channel {
             Channel::App => self.by_session(token).await,
@@ -107,15 +109,18 @@ impl Accounts {
         Ok((caller, Credential::Delegated, expiry))
     }
 
-    async fn by_key(&self, token: &str) -> Result<Identified> {
+    async fn by_key(&self, token: &str, channel: Channel) -> Result<Identified> {
         let directory = self.directory().await?;
         let sql = format!(
-            "SELECT json_build_array(k.id, k.scopes, k.roles, k.rate_limit, k.owner_uid) \
+            "SELECT json_build_array(k.id, k.scopes, k.roles, k.rate_limit, k.owner_uid, CASE k.kind WHEN 'token' THEN {MASKED} END) \
              FROM rebase.api_keys k WHERE k.key_hash = $1 AND {KEY_IS_LIVE}"
         );
         let hash = secret::hash(token);
-        let (Key(id, scopes, roles, rate_limit, owner), proviso) =
+        let (Key(id, scopes, roles, rate_limit, owner, base_token), proviso) =
             self.read(sql, vec![hash.clone()]).await?.ok_or_else(unknown)?;
+        if base_token.as_ref().is_some_and(|own| !own.opens(channel)) {
+            return Err(unknown());
+        }
         let caller = match owner {
             None => {
                 let mut caller = Caller::user(&format!("api-key:{id}"))
@@ -123,7 +128,7 @@ impl Accounts {
                 (caller.scopes, caller.proviso) = (Some(Arc::new(scopes)), Some(proviso));
                 caller
             }
-            Some(uid) if directory.rights.has_personal_keys => {
+            Some(uid) if directory.rights.has_personal_keys || base_token.is_some() => {
                 let is_live = format!(
                     "SELECT FROM rebase.api_keys k WHERE k.key_hash = $2 AND {KEY_IS_LIVE} AND k.created_at >= {VALID_FROM}"
                 );
@@ -136,7 +141,10 @@ impl Accounts {
         let stamp = "UPDATE rebase.api_keys SET last_used_at = now() \
                      WHERE key_hash = $1 AND (last_used_at IS NULL OR last_used_at < now() - interval '1 minute')";
         self.run(stamp, &[&hash]).await?;
-        Ok((caller, Credential::ApiKey { id, rate_limit }, u64::MAX))
+        let credential = base_token.map_or(Credential::ApiKey { id, rate_limit }, |own| {
+            Credential::BaseToken(Arc::new(own))
+        });
+        Ok((caller, credential, u64::MAX))
     }
 
     /// The account `$1`, if the query `is_live` finds its credential.

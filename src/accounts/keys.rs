@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::rank::check_roles;
 use super::{Actor, Credential, check_text, given, invalid, secret};
 use crate::caller::{Caller, Channel};
-use crate::db::Owner;
+use crate::db::{Held, Owner};
 use crate::error::{Code, Error, Result, quoted};
 use crate::limits;
 use crate::model::Rights;
@@ -16,10 +16,10 @@ pub(crate) const PREFIX: &str = "rk_";
 const SHOWN_CHARS: usize = 12;
 const PERSONAL_KEYS: u64 = 100;
 
-const MASKED: &str = "json_build_object('id', id, 'name', name, 'kind', kind, 'key_prefix', key_prefix, 'scopes', scopes, \
+pub(super) const MASKED: &str = "json_build_object('id', id, 'name', name, 'kind', kind, 'key_prefix', key_prefix, 'scopes', scopes, \
     'roles', roles, 'owner_uid', owner_uid, 'rate_limit', rate_limit, 'created_by', created_by, 'created_at', rebase.iso(created_at), \
     'updated_at', rebase.iso(updated_at), 'last_used_at', rebase.iso(last_used_at), 'expires_at', rebase.iso(expires_at), \
-    'revoked_at', rebase.iso(revoked_at))";
+    'revoked_at', rebase.iso(revoked_at), 'surfaces', reach -> 'surfaces', 'environment', reach -> 'environment')";
 
 /// A new key needs `name` and `scopes`. An update changes what it names.
 #[derive(Default, Serialize, Deserialize, schemars::JsonSchema)]
@@ -45,6 +45,14 @@ pub(crate) enum Keyring {
     All,
     /// The caller's personal ones.
     Own,
+}
+
+pub(super) struct NewSecret<'a> {
+    pub kind: &'static str,
+    pub token: String,
+    /// Empty for a service's.
+    pub owner_uid: &'a str,
+    pub reach: Value,
 }
 
 impl Actor {
@@ -84,24 +92,37 @@ impl Actor {
         } else {
             self.accounts.store.begin().await?
         };
+        let kind = if keyring == Keyring::Own { "personal" } else { "service" };
+        let token = format!("{PREFIX}live_{}", secret::random_hex(16));
+        self.issue_key(held, NewSecret { kind, token, owner_uid, reach: Value::Null }, &fields)
+            .await
+    }
+
+    pub(super) async fn issue_key(
+        &self,
+        held: Held,
+        new: NewSecret<'_>,
+        fields: &KeyFields,
+    ) -> Result<Value> {
+        let NewSecret { kind, token, owner_uid, reach } = new;
         let counting = "SELECT to_json(count(*)) FROM rebase.api_keys WHERE owner_uid = $1 AND revoked_at IS NULL";
         if held.owner().json::<u64>(counting, &[owner_uid]).await? >= PERSONAL_KEYS {
             return Err(invalid(format!(
                 "A person has at most {PERSONAL_KEYS} keys. Revoke one first."
             )));
         }
-        let token = format!("{PREFIX}live_{}", secret::random_hex(16));
-        let creating = "INSERT INTO rebase.api_keys (name, scopes, kind, key_prefix, key_hash, owner_uid, created_by, created_at) \
-            VALUES ('', '[]', $1, $2, $3, nullif($4, ''), $5, clock_timestamp()) RETURNING to_json(id)";
-        let kind = if keyring == Keyring::Own { "personal" } else { "service" };
-        let id: String = held
-            .owner()
-            .json(
-                creating,
-                &[kind, &token[..SHOWN_CHARS], &secret::hash(&token), owner_uid, self.uid()],
-            )
-            .await?;
-        let mut key = store(&held.owner(), &id, &fields).await?;
+        let creating = "INSERT INTO rebase.api_keys (name, scopes, kind, key_prefix, key_hash, owner_uid, created_by, reach, created_at) \
+            VALUES ('', '[]', $1, $2, $3, nullif($4, ''), $5, $6, clock_timestamp()) RETURNING to_json(id)";
+        let values = [
+            kind,
+            &token[..SHOWN_CHARS],
+            &secret::hash(&token),
+            owner_uid,
+            self.uid(),
+            &reach.to_string(),
+        ];
+        let id: String = held.owner().json(creating, &values).await?;
+        let mut key = store(&held.owner(), &id, fields).await?;
         key["key"] = token.into();
         held.commit().await.map(|()| json!({ "key": key }))
     }
@@ -140,10 +161,10 @@ impl Actor {
     }
 
     /// The uid whose keys these are, or nothing for all keys.
-    async fn owner_of(&self, keyring: Keyring) -> Result<&str> {
+    pub(super) async fn owner_of(&self, keyring: Keyring) -> Result<&str> {
         let has_personal_keys = self.accounts.directory().await?.rights.has_personal_keys;
         match (keyring, &self.credential) {
-            (_, Credential::ApiKey { .. }) => Err(by_a_key()),
+            (_, Credential::ApiKey { .. } | Credential::BaseToken(_)) => Err(by_a_key()),
             (Keyring::All, _) => Ok(""),
             _ if !has_personal_keys => Err(Code::PersonalKeysDisabled.because(
                 "This project has no personal keys. Set auth.personalKeys on its users collection.",
@@ -154,7 +175,7 @@ impl Actor {
         }
     }
 
-    async fn check_fields(&self, fields: &mut KeyFields) -> Result<()> {
+    pub(super) async fn check_fields(&self, fields: &mut KeyFields) -> Result<()> {
         check_text("name", fields.name.as_deref(), 200)?;
         if fields.name.as_ref().is_some_and(|name| name.trim().is_empty())
             || fields.rate_limit.flatten().is_some_and(|limit| limit < 1)

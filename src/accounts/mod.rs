@@ -5,6 +5,7 @@
 
 mod actor;
 mod audit;
+pub(crate) mod base_tokens;
 mod collection;
 mod credential;
 mod directory;

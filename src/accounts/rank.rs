@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::directory::Directory;
-use super::{Account, Actor, Credential, invalid};
+use super::{Account, Actor, invalid};
 use crate::caller::{ADMIN_ROLE, Caller};
 use crate::db::Owner;
 use crate::error::{Code, Result};
@@ -20,19 +20,19 @@ pub(super) struct Rank<'a> {
 impl Actor {
     pub(super) fn rank<'a>(&self, rights: &'a Rights) -> Rank<'a> {
         let caller = self.caller();
-        match (&self.credential, &caller.scopes) {
+        match &caller.scopes {
             // Or an assistant that may write rows could make itself an admin's account.
-            (Credential::Delegated, scopes) => {
+            scopes if self.is_assistant() => {
                 let of_everybody = rights.of_roles(&[]);
                 let beside_data = of_everybody.iter().filter(|scope| !scope::DATA.contains(scope));
                 let scopes =
                     beside_data.chain(scopes.iter().flat_map(|scopes| scopes.iter())).collect();
                 Rank { rights, scopes, is_admin: false }
             }
-            (_, Some(scopes)) => {
+            Some(scopes) => {
                 Rank { rights, scopes: Scopes::clone(scopes), is_admin: caller.is_admin() }
             }
-            (_, None) => Rank {
+            None => Rank {
                 rights,
                 scopes: rights.of_roles(caller.roles()),
                 is_admin: caller.is_admin(),

@@ -55,3 +55,14 @@ pub(super) fn unseal(keys: &[String], sealed: &str) -> Option<String> {
 fn key_id(key: &str) -> String {
     hash(key)[..8].to_owned()
 }
+
+pub fn random_base62(length: usize) -> String {
+    // Six bits make a digit or are thrown away, so that no digit is likelier than another.
+    const DIGITS: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    let bytes = std::iter::repeat_with(random::<64>).flatten();
+    bytes
+        .filter_map(|byte| DIGITS.get(usize::from(byte >> 2)))
+        .map(|&digit| char::from(digit))
+        .take(length)
+        .collect()
+}

@@ -1,6 +1,7 @@
 //! Branches: whole copies of a database, to try things on. The commands and the tools both call this.
 
 mod copy;
+mod environment;
 mod name;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,6 +11,7 @@ use postgres_protocol::escape::escape_literal;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use copy::Evict;
+pub(crate) use environment::{PRODUCTION, folded};
 pub(crate) use name::{BranchName, Switch};
 
 use crate::db::{Control, Owner};
@@ -24,6 +26,7 @@ pub(crate) struct Branches {
     pub switch: Option<Switch>,
     /// The branch that was used last, so that its connections and its catalog are kept.
     last: Arc<Mutex<Option<(BranchName, Engine)>>>,
+    opened: Arc<environment::Opened>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,7 +53,7 @@ impl Branch {
 
 impl Branches {
     pub fn of(main: Engine, switch: Option<Switch>) -> Self {
-        Self { main, switch, last: Arc::default() }
+        Self { main, switch, last: Arc::default(), opened: Arc::default() }
     }
 
     pub fn active(&self) -> Result<Option<BranchName>> {

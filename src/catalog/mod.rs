@@ -29,6 +29,8 @@ pub struct Catalog {
     pub(crate) is_for_agents: bool,
     /// Whether the database has been set up to keep history for this role.
     pub(crate) has_history: bool,
+    /// Whether the overlay keeps the whole base from this kind of caller.
+    pub(crate) is_closed_to_caller: bool,
     collections: Arc<[Collection]>,
     by_name: Arc<HashMap<String, usize>>,
     /// Set if they leave some collection or action out.
@@ -112,6 +114,8 @@ pub(crate) struct Field {
     pub is_granted: bool,
     /// Whether it is a generated column, which follows from the others.
     pub is_computed: bool,
+    /// Whether its type is not one of Postgres's own.
+    pub has_own_type: bool,
     /// Set if a write may give it under the name of its relation.
     pub link: Option<Link>,
     pub access: FieldAccess,
@@ -197,6 +201,7 @@ impl Catalog {
             name,
             is_for_agents: true,
             has_history: false,
+            is_closed_to_caller: false,
             collections,
             by_name,
             scopes: None,
@@ -235,6 +240,10 @@ impl Catalog {
         } else {
             Err(scope::missing(&format!("{action}:{collection}")))
         }
+    }
+
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.name.as_deref()
     }
 
     pub(crate) fn require_history(&self) -> Result<()> {

@@ -59,9 +59,9 @@ pub(super) async fn history(options: HistoryOptions) -> Result<()> {
 
 pub(super) async fn undo(UndoOptions { change, format, server }: UndoOptions) -> Result<()> {
     let json = call(server, "undo_change", json!({ "change": change })).await?;
-    let effect = json["row"].as_str().unwrap_or_default();
+    let [effect, note] = ["row", "note"].map(|name| json[name].as_str().unwrap_or_default());
     format.print(Report {
-        text: format!("Row {} of {} was {effect}.", json["key"], json["collection"]),
+        text: format!("Row {} of {} was {effect}. {note}", json["key"], json["collection"]),
         json,
     })
 }

@@ -92,7 +92,7 @@ pub(super) enum ClientCommand {
 }
 
 impl<C: Subcommand> Options<C> {
-    async fn open(self) -> Result<(C, Actor, Format)> {
+    pub async fn open(self) -> Result<(C, Actor, Format)> {
         Ok((self.command, operator(self.database).await?, Format { json: self.json }))
     }
 }
@@ -110,13 +110,7 @@ pub(super) async fn api_keys(options: Options<KeyCommand>) -> Result<()> {
         &["id", "key_prefix", "name", "scopes", "roles", "expires_at", "revoked_at"];
     let (command, actor, format) = options.open().await?;
     let (json, text): (_, fn(&Value) -> String) = match command {
-        KeyCommand::Create(new) => (create_key(&actor, new).await?, |reply| {
-            format!(
-                "{}\nThis is the only time that the key is shown. Its id is {}.",
-                cell(&reply["key"]["key"]),
-                cell(&reply["key"]["id"])
-            )
-        }),
+        KeyCommand::Create(new) => (create_key(&actor, new).await?, shown_once),
         KeyCommand::List => {
             (actor.list_keys(Keyring::All).await?, |reply| of_objects(&reply["keys"], SHOWN))
         }
@@ -146,9 +140,6 @@ async fn create_key(actor: &Actor, mut new: NewKey) -> Result<Value> {
             .map(str::to_owned)
             .collect();
     }
-    let after_days = new
-        .expires_in
-        .map(|days| (jiff::Timestamp::now() + Duration::from_hours(24) * days.into()).to_string());
     let trimmed =
         |names: Vec<String>| Some(names.iter().map(|name| name.trim().to_owned()).collect());
     let fields = KeyFields {
@@ -156,7 +147,7 @@ async fn create_key(actor: &Actor, mut new: NewKey) -> Result<Value> {
         scopes: trimmed(new.scopes),
         roles: trimmed(new.roles),
         rate_limit: Some(new.rate_limit),
-        expires_at: Some(new.expires_at.or(after_days)),
+        expires_at: Some(new.expires_at.or(new.expires_in.map(after_days))),
     };
     Ok(actor.create_key(Keyring::All, fields).await?)
 }
@@ -203,4 +194,16 @@ fn details(object: &Value) -> String {
         .map(|(name, value)| format!("{name}: {}", cell(value)))
         .collect::<Vec<_>>()
         .join("\n")
+}
+
+pub(super) fn shown_once(reply: &Value) -> String {
+    format!(
+        "{}\nThis is the only time that the key is shown. Its id is {}.",
+        cell(&reply["key"]["key"]),
+        cell(&reply["key"]["id"])
+    )
+}
+
+pub(super) fn after_days(days: u16) -> String {
+    (jiff::Timestamp::now() + Duration::from_hours(24) * days.into()).to_string()
 }

@@ -13,6 +13,7 @@ mod reload;
 mod schema;
 mod serve;
 mod skills;
+mod tokens;
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
@@ -59,6 +60,10 @@ enum Command {
     Dev(serve::Options),
     /// Create, list and revoke API keys
     ApiKeys(keys::Options<keys::KeyCommand>),
+    /// Create, list and revoke tokens for basedb's tools
+    Tokens(keys::Options<tokens::Command>),
+    /// Pass MCP from standard input on to a server's /mcp
+    Relay(tokens::RelayOptions),
     /// Register, list and delete the clients of /mcp
     OauthClients(keys::Options<keys::ClientCommand>),
     /// Call one tool, and print its result
@@ -142,6 +147,8 @@ async fn run(command: Command) -> Result<()> {
         Command::Serve(options) => serve::run(options, false).await,
         Command::Dev(options) => serve::run(options, true).await,
         Command::ApiKeys(options) => keys::api_keys(options).await,
+        Command::Tokens(options) => tokens::run(options).await,
+        Command::Relay(options) => tokens::relay(options).await,
         Command::OauthClients(options) => keys::oauth_clients(options).await,
         Command::Call(options) => query::call(options).await,
         Command::History(options) => history::history(options).await,

@@ -18,6 +18,7 @@ use crate::request::{Trash, is_change_id};
 use crate::scope::{DATA_DELETE, DATA_WRITE};
 
 #[derive(Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 struct Change {
     previous_values: Option<Map<String, Value>>,
     values: Option<Map<String, Value>>,
@@ -25,8 +26,20 @@ struct Change {
     before: Option<Image>,
     after: Option<Image>,
     is_last: bool,
+    is_valid: bool,
     is_as_left: bool,
     is_as_found: bool,
+}
+
+/// What an undo did to its row.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Effect {
+    Updated,
+    Restored,
+    Deleted,
+    #[serde(rename = "moved to the trash")]
+    Trashed,
 }
 
 impl Session {
@@ -58,26 +71,43 @@ impl Session {
         let values = change.values.as_ref().or(change.previous_values.as_ref());
         let part = |field: &Field| Some((field.name.clone(), values?.get(&field.name)?.clone()));
         let key = Value::Object(collection.key_fields().filter_map(part).collect());
+        let is_rewritten = collection.rules.hooks.has(Hook::BeforeSave);
         let effect = match (&change.before, &change.after) {
             (Some(before), None) => {
-                self.bring_back(table, id, before).await.map(|()| "restored")?
+                self.bring_back(table, id, before).await.map(|()| Effect::Restored)?
             }
             (Some(before), Some(after)) => {
                 let old =
                     old_values(table, before, after, change.previous_values.unwrap_or_default());
-                let is_rewritten = collection.rules.hooks.has(Hook::BeforeSave);
-                let target = if is_rewritten { table } else { table.going_back_to(before) };
-                let effect = self.set_back(target, &key, &old).await?;
-                if is_rewritten && !self.one_change(table, verdict, id).await?.is_as_found {
-                    return Err(unsupported(
-                        "Its beforeSave callback does not store the old values as they were.",
-                    ));
-                }
-                effect
+                self.set_back(
+                    if is_rewritten { table } else { table.going_back_to(before) },
+                    &key,
+                    &old,
+                )
+                .await?
             }
             (None, _) => self.take_back(table, &key).await?,
         };
-        Ok(json!({ "undone": id, "collection": collection.name, "key": key, "row": effect }))
+        let mut notes = Vec::new();
+        if matches!(effect, Effect::Restored | Effect::Updated)
+            && !self.one_change(table, verdict, id).await?.is_as_found
+        {
+            if is_rewritten {
+                return Err(unsupported(
+                    "Its beforeSave callback does not store the old values as they were.",
+                ));
+            }
+            notes.push("A trigger has set some fields anew, so read the row.");
+        }
+        if effect == Effect::Restored && restore::has_links(table) {
+            notes.push("Only the links that its deleter could see have come back.");
+        }
+        let mut reply =
+            json!({ "undone": id, "collection": collection.name, "key": key, "row": effect });
+        if !notes.is_empty() {
+            reply["note"] = notes.join(" ").into();
+        }
+        Ok(reply)
     }
 
     async fn one_change(&self, table: Table<'_>, verdict: &Verdict, id: &str) -> Result<Change> {
@@ -104,7 +134,9 @@ impl Session {
         if collection.rules.holds_accounts {
             return Err(unsupported("It is to an account."));
         }
-        if !change.before.iter().chain(&change.after).all(|image| image.fits(collection)) {
+        if !change.is_valid
+            || !change.before.iter().chain(&change.after).all(|image| image.fits(collection))
+        {
             return Err(unsupported("The collection's fields have changed since."));
         }
         let stands = if change.after.is_some() { change.is_as_left } else { change.is_last };
@@ -131,10 +163,10 @@ impl Session {
         Ok(())
     }
 
-    async fn take_back(&self, table: Table<'_>, key: &Value) -> Result<&'static str> {
+    async fn take_back(&self, table: Table<'_>, key: &Value) -> Result<Effect> {
         let is_kept =
             self.remove_from(table.with_trash(Trash::Excluded), key, Removal::Usual).await?;
-        Ok(if is_kept { "moved to the trash" } else { "deleted" })
+        Ok(if is_kept { Effect::Trashed } else { Effect::Deleted })
     }
 
     async fn set_back(
@@ -142,7 +174,7 @@ impl Session {
         table: Table<'_>,
         key: &Value,
         old: &Map<String, Value>,
-    ) -> Result<&'static str> {
+    ) -> Result<Effect> {
         let collection = table.collection;
         let stamp =
             collection.rules.soft_delete.as_ref().map(|rule| &collection.fields[rule.field]);
@@ -161,7 +193,7 @@ impl Session {
             table.catalog.require(DATA_DELETE, &collection.name)?;
             return self.take_back(table, key).await;
         }
-        Ok("updated")
+        Ok(Effect::Updated)
     }
 }
 

@@ -21,7 +21,7 @@ use super::answer::{Answer, set};
 use super::call::Call;
 use super::route::{AsActor, Handler, Limit, Load, Route};
 use crate::accounts::sessions::not_a_person;
-use crate::accounts::{Actor, Credential};
+use crate::accounts::{Actor, Credential, base_tokens};
 use crate::caller::{Caller, Channel};
 use crate::error::{Code, Error, Result};
 use crate::limits;
@@ -244,17 +244,21 @@ async fn as_holder(
 }
 
 async fn on_data(call: &Call, handle: AsActor) -> Result<Answer> {
-    let engine = &call.server.branches.engine_in_use()?;
+    let (engine, environment) = (&call.server.branches.engine_in_use()?, &call.environment()?);
     let Some(token) = call.bearer() else {
         let nobody = call.nobody().ok_or_else(no_credential)?;
         call.count(WITHOUT_CREDENTIAL).await?;
         return handle(call, &call.as_it_says(nobody.on(engine).await?)).await;
     };
     let acting = |actor: Actor| async move {
-        let actor = call.as_it_says(actor.on(engine).await?);
+        let (actor, place) = if actor.base_token().is_some() {
+            Box::pin(actor.enter(&call.server.branches, environment.as_deref())).await?
+        } else {
+            (call.as_it_says(actor.on(engine).await?), String::new())
+        };
         let Some(key) = call.idempotency_key() else { return handle(call, &actor).await };
         let request = Sha256::new()
-            .chain_update(format!("{} {}\n", call.head.method, call.head.uri))
+            .chain_update(format!("{} {place}{}\n", call.head.method, call.head.uri))
             .chain_update(&call.body);
         Box::pin(actor.once(key, &hex::encode(request.finalize()), handle(call, &actor))).await
     };
@@ -265,6 +269,26 @@ impl Call {
     /// Whom a request with no credential is made as, if one is let in.
     pub fn nobody(&self) -> Option<Actor> {
         (!self.server.settings.requires_credential).then(|| self.stranger())
+    }
+
+    /// Any other credential would work on production while its holder meant a branch, so that is refused.
+    pub fn environment(&self) -> Result<Option<String>> {
+        let is_mcp = self.route.is_some_and(|route| matches!(route.handler, Handler::Assistant));
+        let mut in_url =
+            url::form_urlencoded::parse(self.query_text().as_bytes()).filter(|_| is_mcp);
+        let named =
+            in_url.find(|(name, _)| name == "environment").map(|(_, value)| value).or_else(|| {
+                Some(String::from_utf8_lossy(
+                    self.head.headers.get("x-basedb-environment")?.as_bytes(),
+                ))
+            });
+        if named.is_some()
+            && self.bearer().is_none_or(|token| !token.starts_with(base_tokens::PREFIX))
+        {
+            return Err(Code::BadRequest
+                .because("Only a token from `rebase tokens` chooses an environment."));
+        }
+        Ok(named.map(Into::into))
     }
 
     pub fn stranger(&self) -> Actor {

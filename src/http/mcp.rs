@@ -2,12 +2,14 @@
 
 use axum::http::{Method, StatusCode, header};
 use axum::response::Response;
+use serde_json::json;
 
 use super::answer::{json_response, set, status_of};
 use super::call::Call;
 use super::dispatch::no_credential;
 use super::route::Handler::Assistant;
 use super::route::{Route, route};
+use crate::accounts::base_tokens;
 use crate::error::{Error, Result};
 use crate::mcp::remote::{Answer, Exchange};
 use crate::oauth::{self, OAuth};
@@ -20,10 +22,31 @@ pub(super) static ROUTES: &[Route] = &[
 ];
 
 pub(super) async fn respond(call: &Call) -> Result<Response> {
+    let token = call.bearer().ok_or_else(no_credential)?;
+    match exchange(call, token).await {
+        Err(error)
+            if token.starts_with(base_tokens::PREFIX)
+                && status_of(&error) == StatusCode::UNAUTHORIZED =>
+        {
+            let code = Box::pin(call.accounts().why_token_is_refused(token, &error)).await;
+            let error = json!({ "code": -32000, "message": "The token is refused. A person can create another.", "data": { "code": code } });
+            Ok(json_response(
+                StatusCode::UNAUTHORIZED,
+                json!({ "jsonrpc": "2.0", "id": null, "error": error }).to_string(),
+            ))
+        }
+        response => response,
+    }
+}
+
+async fn exchange(call: &Call, token: &str) -> Result<Response> {
+    let environment = call.environment()?;
     let exchange = Exchange {
+        branches: &call.server.branches,
+        environment: environment.as_deref(),
         accounts: call.accounts(),
         engine: &call.server.branches.engine_in_use()?,
-        token: call.bearer().ok_or_else(no_credential)?,
+        token,
         headers: &call.head.headers,
         shown: &|error| call.shown(error),
     };

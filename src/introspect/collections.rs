@@ -10,6 +10,9 @@ use crate::error::{Code, Error};
 use crate::model::names::title;
 use crate::model::{Model, Property, identifier};
 
+/// Objects below it come with Postgres.
+const FIRST_OWN_OID: u32 = 16384;
+
 /// Whom a catalog is built for.
 pub(super) struct Viewer<'a> {
     pub role: &'a str,
@@ -105,6 +108,7 @@ fn field(table: &Table, column: &Column, name: String, types: &HashMap<u32, Type
         is_foreign_key: table.foreign_keys.iter().any(|key| key.columns.contains(&column.number)),
         is_granted: column.can_select,
         is_computed: column.is_computed,
+        has_own_type: column.type_oid >= FIRST_OWN_OID,
         link: None,
         rules: FieldRules::default(),
         access: FieldAccess {

@@ -116,12 +116,15 @@ impl Snapshot {
             None => relations::link(&self.tables, &mut collections),
         }
         overlay::hide_relations(hidden_relations, &mut collections);
+        let is_closed = is_agent && overlay.is_some_and(|overlay| overlay.is_kept_from_agents);
+        collections.iter_mut().filter(|_| is_closed).for_each(crate::catalog::Collection::hide);
         let mut catalog = Catalog::new(
             self.role.clone(),
-            overlay.and_then(|overlay| overlay.name.clone()),
+            overlay.filter(|_| !is_closed).and_then(|overlay| overlay.name.clone()),
             collections,
         );
         (catalog.is_for_agents, catalog.has_history) = (is_agent, self.has_history);
+        catalog.is_closed_to_caller = is_closed;
         catalog.claimed_role.clone_from(&self.claimed_role);
         Ok(catalog)
     }

@@ -1,7 +1,9 @@
 //! The tools as an MCP server. Only this module knows JSON-RPC.
 
+mod basedb;
 mod boxed;
 mod envelope;
+mod relay;
 pub(crate) mod remote;
 mod transport;
 
@@ -20,6 +22,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 
 pub use envelope::unwrap as unwrap_envelope;
+
+pub(crate) use relay::Relay;
 
 use crate::tools::{Effect, Reply, Tool, Toolbox};
 use boxed::Boxed;

@@ -21,21 +21,26 @@ use serde_json::{Value, json};
 
 use super::transport::ToolCall;
 use super::{advertised, envelope, implementation, instructions};
-use crate::accounts::{Accounts, Actor};
+use crate::accounts::{Accounts, Actor, base_tokens};
+use crate::branches::Branches;
 use crate::caller::Channel;
 use crate::engine::Engine;
 use crate::error::{Code, Error, Result, excerpt, suggest};
 use crate::limits;
 use crate::request::shape_of;
 use crate::tools::remote::TOOLS;
-use crate::tools::{Reply, Tool};
+use crate::tools::{Reply, Tool, basedb};
 
-pub(crate) struct Endpoint(StreamableHttpService<Listing, NeverSessionManager>);
+/// For Rebase's vocabulary, and for basedb's.
+pub(crate) struct Endpoint([StreamableHttpService<Listing, NeverSessionManager>; 2]);
 
 /// One HTTP request.
 pub(crate) struct Exchange<'a> {
     pub accounts: &'a Accounts,
     pub engine: &'a Engine,
+    pub branches: &'a Branches,
+    /// The one that the URL or a header names.
+    pub environment: Option<&'a str>,
     pub token: &'a str,
     pub headers: &'a HeaderMap,
     /// What a model may be told of an error.
@@ -50,11 +55,11 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    fn of(status: StatusCode, body: Vec<u8>) -> Self {
+    pub(super) fn of(status: StatusCode, body: Vec<u8>) -> Self {
         Self { status, body, needed_scope: None }
     }
 
-    fn error(
+    pub(super) fn error(
         status: StatusCode,
         id: &impl serde::Serialize,
         code: ErrorCode,
@@ -81,7 +86,13 @@ impl Endpoint {
             .with_json_response(true)
             .with_max_request_body_bytes(limits::MESSAGE_BYTES)
             .disable_allowed_hosts();
-        Self(StreamableHttpService::new(|| Ok(Listing), Arc::default(), config))
+        Self([false, true].map(|is_for_basedb| {
+            StreamableHttpService::new(
+                move || Ok(Listing { is_for_basedb }),
+                Arc::default(),
+                config.clone(),
+            )
+        }))
     }
 
     /// An error is about the token, or about its rate.
@@ -150,6 +161,15 @@ impl Endpoint {
                 return Ok(verdict);
             }
         }
+        if exchange.is_for_basedb() {
+            return Box::pin(super::basedb::answer(
+                exchange,
+                call,
+                message,
+                version.is_some_and(is_self_contained),
+            ))
+            .await;
+        }
         let refusal = |code, message: &str| Answer::error(StatusCode::OK, &call.id, code, message);
         let Some(tool) = TOOLS.iter().find(|tool| tool.name == call.params.name) else {
             let actor = exchange.holder().await?;
@@ -172,12 +192,7 @@ impl Endpoint {
                 tool.call_as(&actor.clone().on(exchange.engine).await?, arguments.clone()).await
             };
             let reply = reply.await;
-            actor.audit(
-                "mcp",
-                tool.name,
-                shape_of(arguments),
-                reply.as_ref().err().map(|error| &error.code),
-            );
+            actor.audit("mcp", tool.name, shape_of(arguments), reply.as_ref().err());
             reply
         };
         let outcome =
@@ -240,7 +255,7 @@ impl Endpoint {
             .headers_mut()
             .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let (response::Parts { status, headers, .. }, body) =
-            self.0.handle(request).await.into_parts();
+            self.0[usize::from(exchange.is_for_basedb())].handle(request).await.into_parts();
         let body = body.collect().await.map(|body| body.to_bytes().to_vec()).unwrap_or_default();
         if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json") {
             return Answer::of(status, body);
@@ -261,6 +276,10 @@ impl Exchange<'_> {
             self.accounts.acting(self.token, Channel::RemoteAgent, |actor| async { Ok(actor) }),
         )
         .await?
+    }
+
+    pub fn is_for_basedb(&self) -> bool {
+        self.token.starts_with(base_tokens::PREFIX)
     }
 
     fn header(&self, name: &str) -> Option<&str> {
@@ -303,7 +322,7 @@ fn result_of(
     outcome: &Result<Reply, String>,
     names_its_type: bool,
 ) -> Vec<u8> {
-    let (text, rest): (_, &[&str]) = match outcome {
+    let (text, rest): (std::borrow::Cow<'_, str>, &[&str]) = match outcome {
         Ok(Reply::Data(json)) if tool.describes() => (envelope::wrap(tool.name, json).into(), &[]),
         Ok(Reply::Data(json)) => {
             (envelope::wrap(tool.name, json).into(), &[",\"structuredContent\":", json])
@@ -311,6 +330,16 @@ fn result_of(
         Ok(Reply::Message(message)) => (envelope::defuse(message), &[]),
         Err(message) => (envelope::defuse(message), &[",\"isError\":true"]),
     };
+    result(id, &text, rest, names_its_type)
+}
+
+/// `rest` is JSON text: the members that follow the content.
+pub(super) fn result(
+    id: &impl serde::Serialize,
+    text: &str,
+    rest: &[&str],
+    names_its_type: bool,
+) -> Vec<u8> {
     let mut out = Vec::with_capacity(text.len() * 5 / 2 + 128);
     out.extend_from_slice(b"{\"jsonrpc\":\"2.0\",\"id\":");
     serde_json::to_writer(&mut out, id).ok();
@@ -329,7 +358,9 @@ fn result_of(
 
 /// What rmcp serves.
 #[derive(Clone)]
-struct Listing;
+struct Listing {
+    is_for_basedb: bool,
+}
 
 impl ServerHandler for Listing {
     fn get_info(&self) -> ServerConfig {
@@ -337,7 +368,11 @@ impl ServerHandler for Listing {
         tools.list_changed = Some(false);
         ServerConfig::new(ServerCapabilities::builder().enable_tools_with(tools).build())
             .with_server_info(implementation())
-            .with_instructions(instructions("the person or the key that connected you"))
+            .with_instructions(if self.is_for_basedb {
+                super::basedb::INSTRUCTIONS.to_owned()
+            } else {
+                instructions("the person or the key that connected you")
+            })
     }
 
     async fn list_tools(
@@ -349,9 +384,11 @@ impl ServerHandler for Listing {
             .extensions
             .get::<request::Parts>()
             .and_then(|parts| parts.extensions.get::<Actor>());
-        Ok(ListToolsResult::with_all_items(
-            actor.into_iter().flat_map(offered).map(advertised).collect(),
-        ))
+        Ok(ListToolsResult::with_all_items(if self.is_for_basedb {
+            basedb::TOOLS.iter().map(advertised).collect()
+        } else {
+            actor.into_iter().flat_map(offered).map(advertised).collect()
+        }))
     }
 
     /// It only shows that rmcp has no objection to the call.

@@ -10,6 +10,7 @@ use super::node::{Node, Result};
 pub(crate) struct Overlay {
     /// What the whole base is called.
     pub name: Option<String>,
+    pub is_kept_from_agents: bool,
     pub collections: BTreeMap<String, Entry>,
 }
 
@@ -37,10 +38,11 @@ pub(crate) struct Look {
 
 impl Overlay {
     pub fn read(node: &Node<'_>) -> Result<Self> {
-        node.allow_only(&["name", "collections"])?;
+        node.allow_only(&["name", "exposeToAgents", "collections"])?;
         let entry = |(name, node): (&str, Node<'_>)| Ok((name.to_owned(), Entry::read(&node)?));
         Ok(Self {
             name: node.get("name").optional_text()?.map(str::to_owned),
+            is_kept_from_agents: node.get("exposeToAgents").optional_flag()? == Some(false),
             collections: node
                 .get("collections")
                 .members()?

@@ -105,7 +105,13 @@ impl<'c, 'v> Body<'c, 'v> {
         let mut violations = Vec::new();
         for &(field, value) in &self.fields {
             let Some(property) = &field.rules.property else { continue };
-            match operation(&table.operand(field), value)? {
+            // An old value is plain data, whatever it looks like.
+            let asked = if table.earlier.is_some() {
+                None
+            } else {
+                operation(&table.operand(field), value)?
+            };
+            match asked {
                 None if field.is_foreign_key && value == "" => {
                     property.judge(&field.name, &Value::Null, &mut violations);
                 }
@@ -146,7 +152,12 @@ pub(super) fn refusal(violations: &[Violation]) -> Error {
     let is_mistyped = violations.iter().any(|violation| violation.code == "type");
     let code = if is_mistyped { Code::ValidationInvalidValue } else { Code::ValidationConstraint };
     let all: Vec<_> = violations.iter().map(Violation::to_string).collect();
-    code.because(format!("Nothing was written: {}.", listed(&all)))
+    let error = code.because(format!("Nothing was written: {}.", listed(&all)));
+    if violations.iter().any(|violation| violation.code == "required") {
+        error.with(serde_json::json!({ "lacks": true }))
+    } else {
+        error
+    }
 }
 
 /// The id in `3` or in `{"id": 3}`. Anything else in the object would not be written, so it is refused.

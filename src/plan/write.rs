@@ -142,7 +142,9 @@ pub(crate) fn update<'c>(
     let table = reaching_trash(table, &body);
     let mut assignments: Vec<_> = renewed_stamps(table).collect();
     for (field, value) in &body.fields {
-        let change = assignment::for_update(table, field, value)?;
+        let is_replaced = table.earlier.is_some() && field.value_type.is_json();
+        let change =
+            assignment::for_update(table, field, if is_replaced { &Value::Null } else { value })?;
         let exact = table
             .earlier
             .and_then(|image| image.get(field))

@@ -47,9 +47,11 @@ impl<'a> Argument<'a> {
 
     /// Only a word that is an operator is kept, as any other may be a value.
     fn of_condition(_: &str, condition: &'a Value) -> Self {
-        let word = condition.get(0).or(condition.get("op")).and_then(Value::as_str);
-        word.filter(|word| Operator::from_name(word).is_some())
-            .map_or(Self::Given(true), Self::Name)
+        let of_pair = condition[0].as_str().filter(|word| Operator::from_name(word).is_some());
+        let of_basedb = condition["op"]
+            .as_str()
+            .filter(|word| word.len() <= "starts_with".len() && is_name(word));
+        of_pair.or(of_basedb).map_or(Self::Given(true), Self::Name)
     }
 }
 

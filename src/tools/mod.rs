@@ -2,6 +2,7 @@
 //! place behind the gate all follow.
 
 mod arguments;
+pub(crate) mod basedb;
 mod branches;
 mod cron;
 mod dev;
@@ -70,6 +71,8 @@ enum Handler {
             Arguments,
         ) -> BoxFuture<'a, Result<Reply>>,
     ),
+    /// One of basedb's, which only `/mcp` offers.
+    Base(basedb::Handle),
     /// Works on the registry, and on which project the server is on.
     Registry(for<'a> fn(&'a Toolbox, &'a Switchboard, Arguments) -> BoxFuture<'a, Result<Reply>>),
 }

@@ -9,13 +9,12 @@ use url::Url;
 
 use super::{Gate, Reply};
 use crate::error::{Code, Error, Result, excerpt, quoted};
-use crate::fetch::{SEGMENT, is_loopback};
+use crate::fetch::SEGMENT;
 use crate::limits;
 use crate::plan::Key;
 
 /// Asks the server to treat the caller as an agent: what is hidden from those is, and no delete cascades.
 pub(crate) const AGENT_HEADER: &str = "x-rebase-agent";
-const CONNECTING_TIME: Duration = Duration::from_secs(10);
 /// A cron job that is triggered answers when it ends.
 const ANSWERING_TIME: Duration = Duration::from_mins(15);
 
@@ -38,12 +37,7 @@ impl Rest {
         token: Box<dyn Fn() -> Option<String> + Send + Sync>,
         gate: Gate,
     ) -> anyhow::Result<Self> {
-        // A redirect would take a write past the gate.
-        let client = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECTING_TIME)
-            .timeout(ANSWERING_TIME);
-        let http = if is_loopback(&url) { client.no_proxy() } else { client }.build()?;
+        let http = crate::fetch::client_for(&url, ANSWERING_TIME)?;
         Ok(Self { base: String::from(url).trim_end_matches('/').to_owned(), token, gate, http })
     }
 

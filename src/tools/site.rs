@@ -11,7 +11,7 @@ use crate::branches::Branches;
 use crate::caller::{Caller, Channel};
 use crate::dev::Launch;
 use crate::engine::Session;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::manage::Workbench;
 use crate::registry::Entry;
 use crate::scope::{self, STORAGE_DELETE};
@@ -70,7 +70,7 @@ impl Site {
     }
 
     /// The log is a write too, so it heeds the gate. And it starts no database that the call did not.
-    pub(super) async fn audit(&self, tool: &Tool, shape: String, fault: Option<&Code>) {
+    pub(super) async fn audit(&self, tool: &Tool, shape: String, fault: Option<&Error>) {
         let may_write = |direct: &&Direct| {
             direct.backend.is_some() && !direct.gate.is_closed() && !self.is_read_only
         };

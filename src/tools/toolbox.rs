@@ -50,6 +50,7 @@ impl Toolbox {
             (is_for_users || direct.is_none_or(|direct| direct.own().caller().is_service()))
                 && match tool.handler {
                     Handler::Rows(_) | Handler::Branches(_) => true,
+                    Handler::Base(_) => false,
                     Handler::Project(_) => {
                         direct.is_none_or(|direct| direct.branches.main.files().is_some())
                     }
@@ -90,7 +91,7 @@ impl Toolbox {
             _ => {
                 let shape = crate::request::shape_of(&arguments);
                 let reply = site.call(tool, arguments, &self.0.dev_servers).await;
-                site.audit(tool, shape, reply.as_ref().err().map(|error| &error.code)).await;
+                site.audit(tool, shape, reply.as_ref().err()).await;
                 reply
             }
         }

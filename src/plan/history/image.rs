@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::catalog::{Catalog, Collection, Field, Step};
 use crate::model::RelationKind;
 use crate::model::sql_text::literal;
-use crate::value::{Scalar, array_literal};
+use crate::value::array_literal;
 
 /// Keeps an index entry within Postgres's limit.
 const ENTITY_CHARS: usize = 400;
@@ -21,13 +21,9 @@ impl Image {
         self.0.get(&label(field)).map(Option::as_deref)
     }
 
-    /// Whether each of its values still has a column that can hold it.
+    /// Whether each of its values still has a column.
     pub fn fits(&self, collection: &Collection) -> bool {
-        let holds = |field: &&Field| match (self.get(field), field.value_type.as_scalar()) {
-            (Some(Some(text)), Some(Scalar::Enum(labels))) => labels.iter().any(|own| own == text),
-            (value, _) => value.is_some(),
-        };
-        collection.fields.iter().filter(holds).count() == self.0.len()
+        collection.fields.iter().filter(|field| self.get(field).is_some()).count() == self.0.len()
     }
 }
 
@@ -77,12 +73,25 @@ pub(super) fn entity(collection: &Collection, alias: &str) -> String {
 
 /// A field's value in an image, or NULL if that has none that the column can hold.
 pub(super) fn value(image: &str, field: &Field) -> String {
-    let text = format!("({image} ->> {})", literal(&label(field)));
-    let is_held = match field.value_type.as_scalar() {
-        Some(Scalar::Enum(labels)) => format!("= ANY ({})", literal(&array_literal(labels.iter()))),
-        _ => "IS NOT NULL".to_owned(),
-    };
-    format!("CASE WHEN {text} {is_held} THEN {text}::{} END", field.type_name)
+    let text = text_in(image, field);
+    let is_held = is_held(image, field).unwrap_or_else(|| format!("{text} IS NOT NULL"));
+    format!("CASE WHEN {is_held} THEN {text}::{} END", field.type_name)
+}
+
+/// Whether its columns can still hold all the values of an image.
+pub(super) fn is_valid(image: &str, collection: &Collection) -> String {
+    let checks = collection.fields.iter().filter_map(|field| is_held(image, field));
+    checks.fold("true".to_owned(), |all, check| format!("{all} AND {check} IS NOT FALSE"))
+}
+
+fn is_held(image: &str, field: &Field) -> Option<String> {
+    field.has_own_type.then(|| {
+        format!("rebase.can_hold({}, {})", literal(&field.type_name), text_in(image, field))
+    })
+}
+
+fn text_in(image: &str, field: &Field) -> String {
+    format!("({image} ->> {})", literal(&label(field)))
 }
 
 /// A table of links, as seen from the collection at one of its ends.

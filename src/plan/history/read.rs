@@ -85,6 +85,7 @@ impl<'c> Ledger<'c> {
             ("before", Expr::cust("h.before")),
             ("after", Expr::cust("h.after")),
             ("is_last", Expr::cust(is_last)),
+            ("is_valid", Expr::cust(self.is_valid())),
             ("is_as_left", self.is_now("h.after")),
             ("is_as_found", self.is_now("h.before")),
         ])?;
@@ -120,46 +121,69 @@ impl<'c> Ledger<'c> {
     fn is_shown(self) -> Expr {
         let collection = self.table.collection;
         let mut last = SelectStatement::new();
-        last.expr(Expr::cust("d.after IS NULL").and(self.is_readable("d", "before")))
+        last.expr(Expr::cust("d.after IS NULL").and(self.is_readable("d.before")))
             .from_as(("rebase", "mcp_history"), "d")
             .and_where(Expr::cust(SAME_ROW))
             .order_by(("d", "id"), Order::Desc)
             .limit(1);
         let recent = format!(
-            "h.table_name = {} AND h.entity_id IS NOT NULL AND h.at > now() - interval '{} days'",
+            "h.table_name = {} AND h.relation = {}::regclass AND h.entity_id IS NOT NULL AND h.at > now() - interval '{} days'",
             literal(&collection.table_name().sql()),
+            collection.oid,
             limits::HISTORY_DAYS
         );
         // That a hidden field has changed is not to be known either.
-        let differs = collection.readable_fields().map(|field| {
-            format!("h.before -> {0} <> h.after -> {0} OR ", literal(&image::label(field)))
-        });
-        let differs =
-            format!("({}h.before IS NULL OR h.after IS NULL)", differs.collect::<String>());
+        let differs = collection.readable_fields().fold(
+            "h.before IS NULL OR h.after IS NULL".to_owned(),
+            |any, field| {
+                format!("{any} OR h.before -> {0} <> h.after -> {0}", literal(&image::label(field)))
+            },
+        );
         all(vec![
             self.table.guard(),
             Expr::cust(recent),
-            Expr::cust(differs),
-            self.is_readable("h", "before"),
-            self.is_readable("h", "after"),
+            Expr::cust(format!("({differs})")),
+            Expr::cust(format!("(h.uid = rebase.uid() OR {})", self.is_judged_soundly())),
+            self.is_readable("h.before"),
+            self.is_readable("h.after"),
             Expr::exists(self.present()).or(subquery(last)),
         ])
     }
 
-    fn is_readable(self, change: &str, side: &str) -> Expr {
-        let (collection, image) = (self.table.collection, format!("{change}.{side}"));
-        // A policy could pass an image for the lack of a column. And a junction's links are
-        // otherwise seen only through their ends.
-        let is_whole = format!("{image} ?& {}", image::labels(image::contents(collection)));
-        let is_judgeable = match (collection.is_read_whole, collection.is_named) {
-            (true, _) => "true",
-            (false, true) => &is_whole,
-            (false, false) => "false",
-        };
-        let mut row = self.as_row(&image);
+    /// Whether a pass by the policies is enough to show somebody else's change. It is not if they
+    /// could pass for what the image lacks, for what went with a deleted row, or for a key that is
+    /// another row's by now. A junction's links are otherwise seen only through their ends.
+    fn is_judged_soundly(self) -> String {
+        const SYSTEM_COLUMNS: [&str; 7] = ["*", "tableoid", "ctid", "xmin", "xmax", "cmin", "cmax"];
+
+        let collection = self.table.collection;
+        let mut names =
+            collection.key_fields().map(|field| field.column.as_str()).chain(SYSTEM_COLUMNS);
+        let is_named =
+            |column| names_column(&self.select_policies.condition, &collection.table, column);
+        if collection.is_read_whole || !collection.is_named || names.any(is_named) {
+            return collection.is_read_whole.to_string();
+        }
+        let labels = image::labels(image::contents(collection));
+        let [before, after] =
+            ["h.before", "h.after"].map(|image| format!("({image} ?& {labels}) IS NOT FALSE"));
+        format!(
+            "{before} AND {after} AND {} AND h.after IS NOT NULL AND NOT EXISTS \
+             (SELECT FROM {TABLE} d WHERE {SAME_ROW} AND d.id > h.id AND (d.before IS NULL OR d.after IS NULL))",
+            self.is_valid()
+        )
+    }
+
+    fn is_valid(self) -> String {
+        ["h.before", "h.after"]
+            .map(|image| image::is_valid(image, self.table.collection))
+            .join(" AND ")
+    }
+
+    fn is_readable(self, image: &str) -> Expr {
+        let mut row = self.as_row(image);
         row.and_where(self.table.scope()).and_where(self.table.passes(self.select_policies));
-        let passes = Expr::cust(format!("({is_judgeable} OR {change}.uid = rebase.uid())"));
-        Expr::cust(format!("{image} IS NULL")).or(passes.and(Expr::exists(row)))
+        Expr::cust(format!("{image} IS NULL")).or(Expr::exists(row))
     }
 
     /// A select from an image, under the table's own alias.
@@ -183,7 +207,7 @@ impl<'c> Ledger<'c> {
     }
 
     /// Whether the row is as an image has it, but for what every write renews. Only the undo of
-    /// a create destroys hidden fields, so only that looks at them.
+    /// a create destroys hidden and later fields, so only that looks at them.
     fn is_now(self, image: &str) -> Expr {
         let mut select = self.present();
         let is_telling = |field: &&Field| {
@@ -191,9 +215,14 @@ impl<'c> Ledger<'c> {
         };
         for field in image::kept(self.table.collection).filter(is_telling) {
             let (label, column) = (literal(&image::label(field)), &field.quoted_column);
-            let unless = if field.access.read { "" } else { "h.before IS NOT NULL OR " };
+            let is_destroyed = "h.before IS NULL";
+            let matters = if field.access.read {
+                format!("{is_destroyed} OR {image} ? {label}")
+            } else {
+                is_destroyed.to_owned()
+            };
             select.and_where(Expr::cust(format!(
-                "({unless}NOT {image} ? {label} OR {image} ->> {label} IS NOT DISTINCT FROM {}.{column}::text)",
+                "(NOT ({matters}) OR {image} ->> {label} IS NOT DISTINCT FROM {}.{column}::text COLLATE \"C\")",
                 self.table.alias
             )));
         }
@@ -206,4 +235,20 @@ const SAME_ROW: &str = "d.table_name = h.table_name AND d.entity_id = h.entity_i
 /// A cast to `varchar(n)` would cut a longer id down to another row's.
 fn bare_type(field: &Field) -> &str {
     if field.value_type.is_text() { "text" } else { &field.type_name }
+}
+
+/// Whether a policy, as Postgres prints it, may name this column of its own table. It errs towards yes.
+fn names_column(condition: &str, table: &str, column: &str) -> bool {
+    let (is_word, [table, column]) = (
+        |c: char| c.is_alphanumeric() || c == '_',
+        [table, column].map(|name| name.replace('"', "\"\"")),
+    );
+    condition.match_indices(&column).any(|(at, _)| {
+        let (before, after) =
+            (condition[..at].trim_end_matches('"'), &condition[at + column.len()..]);
+        !after.starts_with(is_word)
+            && before.strip_suffix('.').map_or(!before.ends_with(is_word), |qualifier| {
+                qualifier.trim_end_matches('"').ends_with(&table)
+            })
+    })
 }

@@ -93,7 +93,12 @@ impl<'c> Recorder<'c> {
     }
 
     fn opening(self) -> String {
-        format!("rebase.record_change({}, ", literal(&self.0.collection.table_name().sql()))
+        let collection = self.0.collection;
+        format!(
+            "rebase.record_change({}, {}::regclass, ",
+            literal(&collection.table_name().sql()),
+            collection.oid
+        )
     }
 
     fn of_returned(self, action: &str, before: &str, after: &str, links: &str) -> Expr {

@@ -63,3 +63,7 @@ fn insert<'c>(
         collection.guard
     )
 }
+
+pub(crate) fn has_links(Table { catalog, collection, .. }: Table<'_>) -> bool {
+    !collection.rules.junctions.is_empty() || !Junction::all_of(catalog, collection).is_empty()
+}

@@ -3,6 +3,7 @@
 mod access;
 mod accounts;
 mod administration;
+mod basedb;
 mod endpoint;
 mod factors;
 mod keys;
@@ -13,4 +14,5 @@ mod outsiders;
 mod reading;
 mod revocation;
 pub mod site;
+mod tokens;
 mod writing;

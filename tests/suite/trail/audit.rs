@@ -61,8 +61,8 @@ async fn calls_are_logged_by_their_shape_and_never_their_values() {
 async fn what_is_past_keeping_is_removed() {
     let app = Site::app().await;
     app.sql(
-        "INSERT INTO rebase.mcp_history (id, table_name, entity_id, action, uid, by_agent, at)
-         SELECT rpad(encode(timestamptz_send(at), 'hex'), 32, '0')::uuid, 't', entity, 'update', 'ann', true, at
+        "INSERT INTO rebase.mcp_history (id, table_name, relation, entity_id, action, uid, by_agent, at)
+         SELECT rpad(encode(timestamptz_send(at), 'hex'), 32, '0')::uuid, 't', 'notes', entity, 'update', 'ann', true, at
          FROM (SELECT 'busy', now() - n * interval '1 minute' FROM generate_series(1, 205) n
            UNION ALL VALUES ('quiet', now() - interval '89 days'), ('quiet', now() - interval '91 days')) AS old(entity, at);
          INSERT INTO rebase.mcp_audit SELECT now() - days * interval '1 day', 'ann', NULL, 'mcp', 't', '{}', 'ok', 1 FROM unnest(ARRAY[29, 31]) days",

@@ -1,10 +1,11 @@
 //! History tells nobody of a row or a field that they could not read.
 
+use rebase::harness::TestDatabase;
 use serde_json::json;
 
 use super::{changes, latest, undo};
 use crate::server::site::Site;
-use crate::support::App;
+use crate::support::{Agent, App};
 
 async fn clinic() -> App {
     App::of(
@@ -81,11 +82,11 @@ async fn a_hidden_field_is_absent_and_so_is_a_change_to_that_alone() {
     let scoring = latest(&judge).await;
     assert_eq!(scoring["changed_fields"], json!(["score"]));
     judge.update("posts", 1, json!({ "score": 72_727, "body": "b" })).await.unwrap();
+    let updates = changes(&ann, json!({})).await;
+    assert_eq!((updates.len(), &updates[0]["changed_fields"]), (2, &json!(["body"])));
     ann.delete("posts", 1).await.unwrap();
-
-    let all = changes(&ann, json!({})).await;
-    assert_eq!((all.len(), &all[1]["changed_fields"]), (3, &json!(["body"])));
-    let shown = json!([all, undo(&ann, &all[0]).await.unwrap()]).to_string();
+    let deletion = latest(&ann).await;
+    let shown = json!([updates, deletion, undo(&ann, &deletion).await.unwrap()]).to_string();
     assert!(
         ["score", ":71717", ":72727", "token", "tulip"]
             .iter()
@@ -121,4 +122,37 @@ async fn neither_a_password_nor_the_table_itself_is_within_reach() {
     let as_another_login = "DO $$ DECLARE own text := (SELECT split_part(value, ',', 1) FROM rebase.schema_meta WHERE key = 'request_roles');
         BEGIN EXECUTE format('SET LOCAL SESSION AUTHORIZATION %I', own); END $$; SELECT count(*) FROM rebase.mcp_history";
     assert_eq!(site.app.sql(as_another_login).await, "0");
+}
+
+/// Each is a select policy that keeps ann's row from bo, and then what would make an old image pass it.
+const MISJUDGED: [(&str, &str); 5] = [
+    ("NOT EXISTS (SELECT FROM locks WHERE locks.level = docs.level)", "DELETE FROM locks"),
+    ("EXISTS (SELECT FROM locks WHERE locks.doc = docs.id AND locks.holder = rebase.uid())", "DELETE FROM docs; INSERT INTO docs VALUES (1, 'bo'); UPDATE locks SET holder = 'bo'"),
+    ("level IS DISTINCT FROM 'secret'", "UPDATE docs SET level = 'open', body = ''; ALTER TYPE level RENAME VALUE 'secret' TO 'private'"),
+    ("tableoid <> 'docs'::regclass", "CREATE POLICY blank ON docs USING (body = ''); UPDATE docs SET body = ''"),
+    ("false", "ALTER TABLE docs RENAME TO old; CREATE TABLE docs AS SELECT id, owner, level, '' AS body FROM old; ALTER TABLE docs ADD PRIMARY KEY (id), ENABLE ROW LEVEL SECURITY;
+               CREATE POLICY p ON docs USING (true); GRANT SELECT ON docs TO PUBLIC"),
+];
+
+#[tokio::test]
+async fn no_later_turn_of_events_opens_an_old_row() {
+    for (case, (policy, later)) in MISJUDGED.into_iter().enumerate() {
+        let database = TestDatabase::with_schema(&format!(
+            "CREATE TYPE level AS ENUM ('open', 'secret'); CREATE TABLE docs (id int PRIMARY KEY, owner text, level level, body text);
+             CREATE TABLE locks AS SELECT 1 AS doc, 'secret'::level, 'ann' AS holder;
+             ALTER TABLE docs ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON docs USING (owner = rebase.uid() OR {policy})"
+        ))
+        .await
+        .unwrap();
+        let (ann, bo) = (Agent::user(&database, "ann").await, Agent::user(&database, "bo").await);
+        ann.create("docs", json!({ "id": 1, "owner": "ann", "level": "secret", "body": "tulip" }))
+            .await
+            .unwrap();
+        if case == 0 {
+            ann.delete("docs", 1).await.unwrap();
+        }
+        assert!(!changes(&ann, json!({})).await.is_empty(), "{policy}");
+        database.sql(later).await.unwrap();
+        assert_eq!(changes(&bo, json!({ "collection": "docs" })).await.len(), 0, "{policy}");
+    }
 }

@@ -91,10 +91,10 @@ const AWKWARD: &str = r#"
   CREATE TYPE mood AS ENUM ('calm', 'wild'); CREATE TYPE pair AS (a int, b text);
   CREATE TABLE "Odd $1 things" (
     id bigint GENERATED ALWAYS AS IDENTITY, part text, PRIMARY KEY (id, part), "it's ?" text, n numeric, f float8, at timestamptz,
-    doc jsonb, raw json, bytes bytea, grid int[], mood mood, pair pair, span interval, pad char(4), twice numeric GENERATED ALWAYS AS (n * 2) STORED);
+    doc jsonb, raw json, bytes bytea, grid int[], mood mood, moods mood[], pair pair, span interval, pad char(4), twice numeric GENERATED ALWAYS AS (n * 2) STORED);
   ALTER TABLE "Odd $1 things" ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON "Odd $1 things" USING (part <> '$2 ?');
   INSERT INTO "Odd $1 things" VALUES (DEFAULT, 'a', E'x\\"\n', 12345678901234567890.1230, 'NaN', '2020-01-02 03:04:05.678901+02',
-    '{"n": 123456789012345678901234567890}', '{"b": 1}', '\x00ff', '{{1,NULL},{3,4}}', 'wild', (1, NULL), '1 mon -3 hours', 'ab')"#;
+    '{"$inc": 123456789012345678901234567890}', '{"b": 1}', '\x00ff', '{{1,NULL},{3,4}}', 'wild', '{wild}', (1, NULL), '1 mon -3 hours', 'ab')"#;
 
 #[tokio::test]
 async fn every_type_comes_back_exactly() {
@@ -238,7 +238,7 @@ async fn callbacks_mask_history_and_cannot_spoil_an_undo() {
 #[tokio::test]
 async fn a_database_from_before_history_takes_writes_and_gains_it_by_set_up() {
     let app = Site::app().await;
-    app.sql("DROP TABLE rebase.mcp_history, rebase.mcp_audit; DROP FUNCTION rebase.record_change; UPDATE rebase.schema_meta SET value = '3' WHERE key = 'mcp_format'").await;
+    app.sql("DROP TABLE rebase.mcp_history, rebase.mcp_audit; DROP FUNCTION rebase.record_change, rebase.can_hold; UPDATE rebase.schema_meta SET value = '3' WHERE key = 'mcp_format'").await;
     let ann = app.user("ann").await;
     ann.update("notes", 1, json!({ "stars": 4 })).await.unwrap();
     assert_mentions(
@@ -249,4 +249,24 @@ async fn a_database_from_before_history_takes_writes_and_gains_it_by_set_up() {
     assert_eq!(changes(&ann, json!({})).await, [] as [Value; 0]);
     ann.update("notes", 1, json!({ "stars": 5 })).await.unwrap();
     assert_eq!(latest(&ann).await["previous_values"], json!({ "stars": 4 }));
+}
+
+#[tokio::test]
+async fn an_undo_tells_of_a_trigger_and_spares_what_was_added_since() {
+    let database = TestDatabase::with_schema(
+        "CREATE TABLE words (id int PRIMARY KEY, word text); ALTER TABLE words ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON words USING (true);
+         CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN new.word := new.word || ''!''; RETURN new; END';
+         CREATE TRIGGER shout BEFORE INSERT ON words FOR EACH ROW EXECUTE FUNCTION shout()",
+    )
+    .await
+    .unwrap();
+    let ann = Agent::user(&database, "ann").await;
+    ann.create("words", json!({ "id": 1, "word": "a" })).await.unwrap();
+    ann.delete("words", 1).await.unwrap();
+    assert_mentions(text(&undo(&ann, &latest(&ann).await).await.unwrap()["note"]), &["A trigger"]);
+    database
+        .sql("ALTER TABLE words ADD meaning text; UPDATE words SET meaning = 'hard work'")
+        .await
+        .unwrap();
+    assert_eq!(undo(&ann, &latest(&ann).await).await.unwrap_err().code, "CHANGED_SINCE");
 }

@@ -1,0 +1,188 @@
+//! `list_records`, `get_record` and `lookup_records`.
+
+use serde_json::{Map, Value, json};
+
+use super::kind::{ID, Kind, Sheet};
+use super::record::{Layout, display_of, id_of};
+use super::{Fault, Visit, filter};
+use crate::error::{Code, Result};
+use crate::request::Query;
+
+const DEFAULT_RECORDS: u64 = 25;
+const RECORDS: u64 = 100;
+const DEFAULT_FIELDS: usize = 30;
+const DEFAULT_CANDIDATES: u64 = 10;
+const CANDIDATES: u64 = 25;
+/// Of a page's records.
+const REPLY_CHARS: usize = 38_000;
+
+pub(super) async fn list(visit: &Visit<'_>) -> Result<Value> {
+    let (sheet, mut notices) = (visit.sheet()?, Vec::new());
+    let layout = layout(visit, sheet, DEFAULT_FIELDS)?;
+    if visit.names("select").next().is_none() && sheet.fields().nth(DEFAULT_FIELDS).is_some() {
+        notices.push(notice(
+            "select_defaulted",
+            "Only the first 30 fields came. Name others in `select`.",
+        ));
+    }
+    let limit = visit.argument("limit").as_u64().unwrap_or(DEFAULT_RECORDS);
+    if limit > RECORDS {
+        notices.push(notice("limit_clipped", "A page has at most 100 records."));
+    }
+    let is_counted = visit.argument("include_count") == true;
+    let mut parameters = layout.selection();
+    parameters.extend([
+        ("and".to_owned(), filter::conditions(sheet, visit.argument("filter"))?.into()),
+        (
+            "orderBy".to_owned(),
+            visit.names("sort").map(|key| sort_key(sheet, key)).collect::<Result<_>>()?,
+        ),
+        ("after".to_owned(), visit.argument("cursor").clone()),
+        ("count".to_owned(), if is_counted { "exact" } else { "none" }.into()),
+    ]);
+
+    let (mut limit, mut is_truncated) = (limit.min(RECORDS), false);
+    let (page, records) = loop {
+        let page = page(visit, sheet, parameters.clone(), limit).await?;
+        let records: Vec<_> = rows(&page).map(|row| layout.record(row)).collect();
+        let mut chars = 0;
+        let fitting = records.iter().take_while(|record| {
+            chars += record.to_string().chars().count() + 1;
+            chars <= REPLY_CHARS
+        });
+        match fitting.count().max(1) {
+            // Asking again is the way to a cursor that ends where the reply does.
+            fitting if fitting < records.len() => (limit, is_truncated) = (fitting as u64, true),
+            _ => break (page, records),
+        }
+    };
+    if is_truncated {
+        notices.push(notice(
+            "response_truncated",
+            "The page ends early to stay small. Read on, or name fewer fields.",
+        ));
+    }
+    let meta = &page["meta"];
+    let mut reply = json!({
+        "table": heading(sheet), "records": null, "returned": records.len(), "has_more": meta["hasMore"],
+        "next_cursor": meta["nextCursor"], "truncated": is_truncated, "notices": notices,
+    });
+    reply["records"] = records.into();
+    if is_counted {
+        (reply["count"], reply["count_is_estimate"]) = (meta["total"].clone(), false.into());
+    }
+    Ok(reply)
+}
+
+pub(super) async fn get(visit: &Visit<'_>) -> Result<Value> {
+    let sheet = visit.sheet()?;
+    let mut layout = layout(visit, sheet, usize::MAX)?;
+    for name in visit.names("full_fields") {
+        layout.in_full.push(&sheet.field(name)?.name);
+    }
+    let record = record(visit, sheet, &layout, visit.argument(ID)).await?;
+    Ok(json!({ "table": heading(sheet), "record": record, "notices": [] }))
+}
+
+pub(super) async fn look_up(visit: &Visit<'_>) -> Result<Value> {
+    let (sheet, value) = (visit.sheet()?, visit.argument("value"));
+    let field = sheet.display_field().ok_or_else(|| Fault::ResourceNotFound.error())?;
+    let condition = if field.value_type.is_text() {
+        filter::condition(
+            &field.name,
+            "ilike",
+            filter::exactly(value.as_str().unwrap_or_default()).into(),
+        )
+    } else {
+        filter::condition(&field.name, "==", value.clone())
+    };
+    let parameters =
+        [("and", json!([condition])), ("fields", json!([field.name])), ("count", "none".into())];
+    let limit = visit.argument("limit").as_u64().unwrap_or(DEFAULT_CANDIDATES).min(CANDIDATES);
+    let page = page(
+        visit,
+        sheet,
+        parameters.map(|(name, own)| (name.to_owned(), own)).into_iter().collect(),
+        limit,
+    )
+    .await?;
+    let candidates: Vec<_> = rows(&page)
+        .map(|row| json!({ ID: id_of(sheet, row), "display": display_of(sheet, row) }))
+        .collect();
+    Ok(
+        json!({ "table": heading(sheet), "candidates": candidates, "has_more": page["meta"]["hasMore"], "returned": candidates.len() }),
+    )
+}
+
+pub(super) async fn record(
+    visit: &Visit<'_>,
+    sheet: Sheet<'_>,
+    layout: &Layout<'_>,
+    id: &Value,
+) -> Result<Value> {
+    let row = visit
+        .actor
+        .session
+        .get(&sheet.collection.name, id, &Query::parse(&layout.selection())?)
+        .await?;
+    Ok(layout.record(&parsed(&row)?))
+}
+
+fn layout<'c>(visit: &Visit<'_>, sheet: Sheet<'c>, default_fields: usize) -> Result<Layout<'c>> {
+    let mut layout = if visit.names("select").next().is_some() {
+        let named = visit.names("select").filter(|name| *name != ID);
+        Layout::of(sheet, named.map(|name| sheet.field(name)).collect::<Result<Vec<_>>>()?)
+    } else {
+        Layout::of(sheet, sheet.fields().take(default_fields))
+    };
+    let within =
+        |link: &str, path: &'_ str| Some(path.strip_prefix(link)?.strip_prefix('.')?.to_owned());
+    if visit
+        .names("expand_fields")
+        .any(|path| visit.names("expand").all(|link| within(link, path).is_none()))
+    {
+        return Err(Fault::ParameterInvalid.with(json!({ "invalid_params": ["expand_fields"] })));
+    }
+    for link in visit.names("expand") {
+        let wanted: Vec<_> =
+            visit.names("expand_fields").filter_map(|path| within(link, path)).collect();
+        layout.expand(link, &wanted.iter().map(String::as_str).collect::<Vec<_>>())?;
+    }
+    Ok(layout)
+}
+
+fn sort_key(sheet: Sheet<'_>, key: &str) -> Result<Value> {
+    let (name, direction) = key.strip_prefix('-').map_or((key, "asc"), |name| (name, "desc"));
+    match sheet.field(name)? {
+        field if matches!(sheet.kind(field), Kind::MultiSelect | Kind::Other) => {
+            Err(Fault::SortUnavailable.about(&field.name))
+        }
+        field => Ok(json!([field.name, direction])),
+    }
+}
+
+async fn page(
+    visit: &Visit<'_>,
+    sheet: Sheet<'_>,
+    mut parameters: Map<String, Value>,
+    limit: u64,
+) -> Result<Value> {
+    parameters.insert("limit".to_owned(), limit.into());
+    parsed(&visit.actor.session.list(&sheet.collection.name, &Query::parse(&parameters)?).await?)
+}
+
+fn parsed(json: &str) -> Result<Value> {
+    serde_json::from_str(json).map_err(|cause| Code::InternalError.because(cause.to_string()))
+}
+
+fn rows(page: &Value) -> impl Iterator<Item = &Value> {
+    page["data"].as_array().into_iter().flatten()
+}
+
+fn heading(sheet: Sheet<'_>) -> Value {
+    json!({ "name": sheet.collection.name, "id": sheet.collection.name })
+}
+
+fn notice(kind: &str, message: &str) -> Value {
+    json!({ "kind": kind, "message": message })
+}
