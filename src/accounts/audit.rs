@@ -59,7 +59,7 @@ impl Actor {
                 accounts.store_audit().await;
             });
         } else if pending.len() >= limits::PENDING_SHAPES {
-            call.shape = "null".to_owned();
+            "null".clone_into(&mut call.shape);
         }
         pending.entry(call).or_insert_with(|| (jiff::Timestamp::now(), 0)).1 += 1;
     }

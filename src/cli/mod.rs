@@ -140,7 +140,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Demo(options) => demo::run(options).await,
         Command::Mcp(server) => {
             let toolbox = server.toolbox()?;
-            unless_interrupted(toolbox.settle(), crate::mcp::serve_stdio(toolbox.clone()))
+            unless_interrupted(toolbox.settle(), Box::pin(crate::mcp::serve_stdio(toolbox.clone())))
                 .await?
                 .unwrap_or(Ok(()))
         }

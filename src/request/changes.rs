@@ -22,7 +22,7 @@ impl Changes {
         for (name, value) in parameters.iter().filter(|(_, value)| !value.is_null()) {
             match (name.as_str(), value.as_str()) {
                 ("collection", Some(collection)) => {
-                    changes.collection = Some(collection.to_owned())
+                    changes.collection = Some(collection.to_owned());
                 }
                 ("id", _) => changes.row = Some(value.clone()),
                 ("after", Some(id)) if is_change_id(id) => changes.after = Some(id.to_owned()),

@@ -84,17 +84,14 @@ impl Toolbox {
                 "Refusing to run {name:?}: this server was started with --read-only."
             )));
         }
-        match (tool.handler, &self.0.switchboard) {
-            (Handler::Registry(handle), Some(switchboard)) => {
-                handle(self, switchboard, Arguments::check(tool, arguments)?).await
-            }
-            _ => {
-                let shape = crate::request::shape_of(&arguments);
-                let reply = site.call(tool, arguments, &self.0.dev_servers).await;
-                site.audit(tool, shape, reply.as_ref().err()).await;
-                reply
-            }
+        if let (Handler::Registry(handle), Some(switchboard)) = (tool.handler, &self.0.switchboard)
+        {
+            return handle(self, switchboard, Arguments::check(tool, arguments)?).await;
         }
+        let shape = crate::request::shape_of(&arguments);
+        let reply = site.call(tool, arguments, &self.0.dev_servers).await;
+        site.audit(tool, shape, reply.as_ref().err()).await;
+        reply
     }
 
     /// Brings the embedded database of a project with collection files up to them, ahead of any call.
@@ -113,7 +110,7 @@ impl Toolbox {
         let Some(direct) = &self.site().direct else { return };
         if let Some(backend) = &direct.backend {
             backend.cron.stop().await;
-            backend.accounts.store_audit().await;
+            Box::pin(backend.accounts.store_audit()).await;
         }
         direct.branches.main.settle().await;
     }
