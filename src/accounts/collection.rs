@@ -64,6 +64,9 @@ impl Actor {
 
     async fn create_account(&self, collection: &str, mut data: Data) -> Result<Written> {
         self.require_admin().await?;
+        if self.is_assistant() {
+            return Err(Code::WriteDenied.because("An assistant cannot create an account, as that would outlive its own access. Nothing changed."));
+        }
         let (directory, hash) = (self.accounts.directory().await?, take_password(&mut data).await?);
         let changes = self.read_changes(collection, &mut data, None).await?;
         self.rank(&directory.rights).may_grant(&changes.roles.unwrap_or_default())?;

@@ -43,7 +43,7 @@ impl Branches {
         names.retain(|name| if is_exact { name == asked } else { folded(name) == folded(asked) });
         <[_; 1]>::try_from(names).map(|[only]| only).map_err(|_| {
             Code::NotFound.because(format!(
-                "There is no environment {}. Use production, or a branch's name.",
+                "There is no environment {} here. Name production or a branch, or for a token that is held to one, none.",
                 quoted(asked)
             ))
         })

@@ -102,7 +102,7 @@ async fn dispatch(
     };
     let call = Arc::new(call);
     let response = match admitted {
-        Ok(route) if call.idempotency_key().is_none() => respond_in_time(&call, route).await,
+        Ok(route) if !call.may_take_key() => respond_in_time(&call, route).await,
         Ok(route) => {
             // It must end even if the client leaves, or its key would stay taken.
             let call = Arc::clone(&call);
@@ -244,18 +244,14 @@ async fn as_holder(
 }
 
 async fn on_data(call: &Call, handle: AsActor) -> Result<Answer> {
-    let (engine, environment) = (&call.server.branches.engine_in_use()?, &call.environment()?);
     let Some(token) = call.bearer() else {
         let nobody = call.nobody().ok_or_else(no_credential)?;
         call.count(WITHOUT_CREDENTIAL).await?;
-        return handle(call, &call.as_it_says(nobody.on(engine).await?)).await;
+        return handle(call, &call.as_it_says(call.placed(nobody).await?.0)).await;
     };
     let acting = |actor: Actor| async move {
-        let (actor, place) = if actor.base_token().is_some() {
-            Box::pin(actor.enter(&call.server.branches, environment.as_deref())).await?
-        } else {
-            (call.as_it_says(actor.on(engine).await?), String::new())
-        };
+        let (actor, place) = call.placed(actor).await?;
+        let actor = call.as_it_says(actor);
         let Some(key) = call.idempotency_key() else { return handle(call, &actor).await };
         let request = Sha256::new()
             .chain_update(format!("{} {place}{}\n", call.head.method, call.head.uri))
@@ -282,9 +278,7 @@ impl Call {
                     self.head.headers.get("x-basedb-environment")?.as_bytes(),
                 ))
             });
-        if named.is_some()
-            && self.bearer().is_none_or(|token| !token.starts_with(base_tokens::PREFIX))
-        {
+        if named.is_some() && !self.has_base_token() {
             return Err(Code::BadRequest
                 .because("Only a token from `rebase tokens` chooses an environment."));
         }
@@ -305,7 +299,16 @@ impl Call {
             }
             None => self.count(WITHOUT_CREDENTIAL).await.map(|()| self.stranger())?,
         };
-        actor.on(&self.server.branches.engine_in_use()?).await
+        Ok(self.placed(actor).await?.0)
+    }
+
+    /// The caller on the database that the request is for, with its name if a token chose it.
+    pub async fn placed(&self, actor: Actor) -> Result<(Actor, String)> {
+        let (branches, environment) = (&self.server.branches, self.environment()?);
+        if actor.base_token().is_some() {
+            return Box::pin(actor.enter(branches, environment.as_deref())).await;
+        }
+        Ok((actor.on(&branches.engine_in_use()?).await?, String::new()))
     }
 
     /// A stdio server that works over REST says that it is an agent, which only takes away.
@@ -320,6 +323,16 @@ impl Call {
         self.accounts()
             .limit(kind, &self.network(), limit * self.server.settings.address_allowance)
             .await
+    }
+
+    fn may_take_key(&self) -> bool {
+        self.idempotency_key().is_some()
+            || self.has_base_token()
+                && memchr::memmem::find(&self.body, b"idempotency_key").is_some()
+    }
+
+    fn has_base_token(&self) -> bool {
+        self.bearer().is_some_and(|token| token.starts_with(base_tokens::PREFIX))
     }
 
     fn idempotency_key(&self) -> Option<&str> {

@@ -20,14 +20,7 @@ pub(super) async fn document(call: &Call) -> Result<Answer> {
         None => call.nobody(),
     };
     let catalog = match actor {
-        Some(actor) => Some(
-            actor
-                .on(&call.server.branches.engine_in_use()?)
-                .await?
-                .session
-                .current_catalog()
-                .await?,
-        ),
+        Some(actor) => Some(call.placed(actor).await?.0.session.current_catalog().await?),
         None => None,
     };
     let (mut paths, mut schemas) = (json!({}), json!({ "Error": error_schema() }));

@@ -69,6 +69,10 @@ pub(crate) enum Fault {
     ConcurrencyConflict,
     #[strum(message = "The database cannot be reached for now.")]
     ServiceUnavailable,
+    #[strum(
+        message = "This environment's database is not as the project declares it. A person has to push or migrate it."
+    )]
+    SchemaDrift,
     #[strum(message = "The call took too long, and changed nothing. Narrow it.")]
     DeadlineExceeded,
     #[strum(message = "Agents are never offered this.")]
@@ -153,6 +157,7 @@ impl Fault {
             | Code::RoleExceedsCaller
             | Code::SelfDelete
             | Code::SelfDisable => Self::PermissionDenied,
+            Code::SchemaDrift | Code::NotSetUp => Self::SchemaDrift,
             Code::DeleteCascades => Self::TokenCascadeForbidden,
             Code::IdempotencyKeyReused => Self::IdempotencyConflict,
             Code::IdempotencyKeyInProgress => Self::IdempotencyInProgress,

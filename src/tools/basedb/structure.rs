@@ -78,6 +78,13 @@ pub(super) async fn describe_table(visit: &Visit<'_>) -> Result<Value> {
     table["qualified"] = sheet.collection.table_name().sql().into();
     table["access"] = access(visit, is_writable);
     table["access"]["manage_schema"] = false.into();
+    let stamp = sheet
+        .collection
+        .rules
+        .soft_delete
+        .as_ref()
+        .map(|rule| &sheet.collection.fields[rule.field]);
+    let is_deletion_stamp = |field: &Field| stamp.is_some_and(|stamp| std::ptr::eq(stamp, field));
     let inverse = |(from, field, _): (Sheet<'_>, &Field, _)| {
         let arguments = json!({ "base": base, "table": from.collection.name, "filter": { &field.name: { "op": "eq", "value": "<_id>" } } });
         json!({ "source_table": from.collection.name, "source_field": field.name, "how_to_list": { "tool": "list_records", "arguments": arguments } })
@@ -85,7 +92,7 @@ pub(super) async fn describe_table(visit: &Visit<'_>) -> Result<Value> {
     Ok(plain(&json!({
         "table": table,
         "base": { "id": base, "name": base },
-        "fields": sheet.fields().map(|own| field(sheet, own, visit.actor.holds(DATA_WRITE))).collect::<Value>(),
+        "fields": sheet.fields().map(|own| field(sheet, own, visit.actor.holds(DATA_WRITE) && !is_deletion_stamp(own))).collect::<Value>(),
         "inverse_links": links(visit).filter(|(.., to)| to.collection.oid == sheet.collection.oid).map(inverse).collect::<Value>(),
         "notices": [],
     })))

@@ -12,7 +12,7 @@ use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::model::names::snake_case;
 use crate::scope::DATA_WRITE;
-use crate::tools::{Handler, Tool};
+use crate::tools::{Effect, Handler, Tool};
 
 pub(crate) struct Visit<'a> {
     /// On the environment.
@@ -62,8 +62,11 @@ impl<'a> Visit<'a> {
                     .ok_or_else(|| Fault::ResourceNotFound.error())?,
             ),
         };
-        let (actor, environment) =
-            holder.enter(branches, text("environment").or(of_url).or(of_name)).await?;
+        let chosen = text("environment").or(of_url);
+        if chosen.and(of_name).is_some() {
+            branches.environment(of_name, holder.only_environment()).await?;
+        }
+        let (actor, environment) = holder.enter(branches, chosen.or(of_name)).await?;
         let mut visit = Self {
             catalog: actor.session.current_catalog().await?,
             actor,
@@ -78,13 +81,19 @@ impl<'a> Visit<'a> {
 
         let mut reply = match text("idempotency_key") {
             Some(key) => {
-                let request =
-                    secret::hash(&json!([tool.name, visit.environment, arguments]).to_string());
-                Box::pin(visit.actor.once(&format!("{}:{key}", token.id), &request, handle(&visit)))
-                    .await?
+                let mut asked = Value::Object(arguments.clone());
+                (asked["base"], asked["environment"]) =
+                    (Value::Null, visit.environment.as_str().into());
+                asked.sort_all_objects();
+                let request = secret::hash(&json!([tool.name, asked]).to_string());
+                let key = format!("{}:{}", token.id, secret::hash(key));
+                Box::pin(visit.actor.once(&key, &request, handle(&visit))).await?
             }
             None => handle(&visit).await?,
         };
+        if tool.effect != Effect::Reads {
+            reply["environment"] = visit.environment.into();
+        }
         reply["provenance"] = "user_data".into();
         Ok(reply)
     }

@@ -150,7 +150,7 @@ async fn a_write_to_the_collection_of_accounts_is_administration() {
     let account = json!({ "collection": "users", "id": "x", "data": { "email": "x@app.test", "roles": ["admin"] } });
     assert_mentions(
         &site.assistant(&root, EVERYTHING).await.tool_error("create_document", account).await,
-        &["admin"],
+        &["cannot create an account"],
     );
     let (narrow, wide) =
         (site.assistant(&root, "data:write:users").await, site.assistant(&root, EVERYTHING).await);

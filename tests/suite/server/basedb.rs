@@ -266,6 +266,8 @@ async fn a_record_is_written_once_deleted_and_restored() {
         (&created["record"]["stars"], &created["record"]["labels"]),
         (&json!("2.5"), &json!(["x"]))
     );
+    new.sort_all_objects();
+    new["environment"] = "production".into();
     assert_eq!(ann.call("create_record", new.clone()).await, created);
     new["values"]["title"] = "Sloes".into();
     assert_eq!(ann.fault("create_record", new).await, "IDEMPOTENCY_CONFLICT");

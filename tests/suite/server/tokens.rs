@@ -26,6 +26,10 @@ async fn a_token_has_its_creators_present_rights_and_no_more() {
     for (line, body) in [
         ("GET /api/admin/users", json!("")),
         ("POST /api/auth/keys", json!({})),
+        (
+            "POST /api/data/users",
+            json!({ "id": "new", "email": "new@app.test", "password": "Another-1-Tea" }),
+        ),
         ("PATCH /api/data/users/bo", json!({ "password": "Another-1-Tea" })),
         ("PATCH /api/data/users/bo", json!({ "roles": ["admin"] })),
     ] {
@@ -100,6 +104,17 @@ async fn environments_are_branches_and_a_revoked_token_is_dead_in_each() {
         [json!([5, 3, 2, 1]), json!([5, 3, 2, 1])]
     );
     assert_eq!(Holder::of(&site, "bo", "--access read").await.ids(by_name.clone()).await, "4");
+    let misnamed =
+        json!({ "base": "creme_co_nowhere", "table": "notes", "environment": "production" });
+    assert_eq!(all.fault("list_records", misnamed).await, "RESOURCE_NOT_FOUND");
+    site.app.edit(
+        "slug: 'tags', securityRules: open, properties: { id,",
+        "slug: 'tags', securityRules: open, properties: { id, hue: text,",
+    );
+    site.app.run("db push").await.success();
+    held.call("whoami", json!({})).await;
+    assert_eq!(held.fault("list_records", json!({ "table": "tags" })).await, "SCHEMA_DRIFT");
+    assert!(!held.0.get("/api/docs").await.is(200).to_string().contains(r#""hue""#));
     assert_eq!(held.fault("list_records", in_production).await, "RESOURCE_NOT_FOUND");
     held.0.with("x-basedb-environment", "production").get("/api/data/notes").await.is(404);
     assert_eq!(
