@@ -61,7 +61,9 @@ pub(super) async fn undo(UndoOptions { change, format, server }: UndoOptions) ->
     let json = call(server, "undo_change", json!({ "change": change })).await?;
     let [effect, note] = ["row", "note"].map(|name| json[name].as_str().unwrap_or_default());
     format.print(Report {
-        text: format!("Row {} of {} was {effect}. {note}", json["key"], json["collection"]),
+        text: format!("Row {} of {} was {effect}. {note}", json["key"], json["collection"])
+            .trim_end()
+            .to_owned(),
         json,
     })
 }
@@ -75,7 +77,9 @@ pub(super) async fn audit(AuditOptions { limit, format, database }: AuditOptions
 
 /// Through the tool, so that a key and the gate count here as they do there.
 async fn call(server: ServerOptions, tool: &str, arguments: Value) -> Result<Value> {
-    let (toolbox, arguments) = (server.toolbox()?, serde_json::from_value::<Map<_, _>>(arguments)?);
+    let (toolbox, mut arguments) =
+        (server.toolbox()?, serde_json::from_value::<Map<_, _>>(arguments)?);
+    arguments.retain(|_, value| !value.is_null());
     let reply = unless_interrupted(toolbox.settle(), toolbox.call(tool, arguments)).await?;
     Ok(serde_json::from_str(&reply.context("Interrupted. See `rebase history`")??.into_text())?)
 }
