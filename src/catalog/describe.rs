@@ -112,7 +112,7 @@ pub(crate) fn detail(catalog: &Catalog, collection: &Collection) -> Value {
         })
         .collect();
 
-    let stamp = collection.rules.soft_delete.as_ref().map(|rule| &collection.fields[rule.field]);
+    let stamp = collection.deletion_stamp();
     if let Some(field) = stamp.filter(|field| field.access.read) {
         detail["softDeleteField"] = field.name.as_str().into();
     }

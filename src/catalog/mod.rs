@@ -376,6 +376,11 @@ impl Collection {
         TableName::new(&self.schema, &self.table)
     }
 
+    /// The field that a soft delete sets.
+    pub fn deletion_stamp(&self) -> Option<&Field> {
+        self.rules.soft_delete.as_ref().map(|rule| &self.fields[rule.field])
+    }
+
     pub fn is_masked(&self) -> bool {
         self.rules.hooks.has(Hook::AfterRead)
     }

@@ -176,8 +176,7 @@ impl Session {
         old: &Map<String, Value>,
     ) -> Result<Effect> {
         let collection = table.collection;
-        let stamp =
-            collection.rules.soft_delete.as_ref().map(|rule| &collection.fields[rule.field]);
+        let stamp = collection.deletion_stamp();
         let mut old = old.clone();
         let was_in_trash = stamp
             .filter(|stamp| old.get(&stamp.name).is_some_and(|when| !when.is_null()))

@@ -331,7 +331,7 @@ impl Call {
                 && memchr::memmem::find(&self.body, b"idempotency_key").is_some()
     }
 
-    fn has_base_token(&self) -> bool {
+    pub fn has_base_token(&self) -> bool {
         self.bearer().is_some_and(|token| token.starts_with(base_tokens::PREFIX))
     }
 

@@ -9,7 +9,6 @@ use super::call::Call;
 use super::dispatch::no_credential;
 use super::route::Handler::Assistant;
 use super::route::{Route, route};
-use crate::accounts::base_tokens;
 use crate::error::{Error, Result};
 use crate::mcp::remote::{Answer, Exchange};
 use crate::oauth::{self, OAuth};
@@ -24,10 +23,7 @@ pub(super) static ROUTES: &[Route] = &[
 pub(super) async fn respond(call: &Call) -> Result<Response> {
     let token = call.bearer().ok_or_else(no_credential)?;
     match exchange(call, token).await {
-        Err(error)
-            if token.starts_with(base_tokens::PREFIX)
-                && status_of(&error) == StatusCode::UNAUTHORIZED =>
-        {
+        Err(error) if call.has_base_token() && status_of(&error) == StatusCode::UNAUTHORIZED => {
             let code = Box::pin(call.accounts().why_token_is_refused(token, &error)).await;
             let error = json!({ "code": -32000, "message": "The token is refused. A person can create another.", "data": { "code": code } });
             Ok(json_response(

@@ -148,7 +148,7 @@ fn distance(table: Table<'_>, nearest: &Nearest) -> Result<(Expr, Expr)> {
 }
 
 fn containing(term: &str) -> Expr {
-    parameter(format!("%{}%", term.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")))
+    parameter(format!("%{}%", crate::request::exactly(term)))
 }
 
 /// Words, and phrases in double quotes. Text with neither is one term, as it stands.

@@ -160,8 +160,10 @@ impl<'c> Table<'c> {
     pub(super) fn scope(self) -> Expr {
         let rules = &self.collection.rules;
         let mut scope = self.guard();
-        if let Some(rule) = rules.soft_delete.as_ref().filter(|_| self.trash != Trash::Included) {
-            let stamp = self.column(&self.collection.fields[rule.field]);
+        if let Some(field) =
+            self.collection.deletion_stamp().filter(|_| self.trash != Trash::Included)
+        {
+            let stamp = self.column(field);
             scope = scope.and(if self.trash == Trash::Only {
                 stamp.is_not_null()
             } else {

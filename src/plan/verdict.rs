@@ -47,12 +47,7 @@ fn cells(table: Table<'_>, is_read: fn(&Field) -> bool) -> [Expr; 2] {
         }
     };
     let row = table.collection.fields.iter().map(cell).collect::<Vec<_>>().join(", ");
-    let stamp = table
-        .collection
-        .rules
-        .soft_delete
-        .as_ref()
-        .map(|rule| &table.collection.fields[rule.field]);
+    let stamp = table.collection.deletion_stamp();
     let is_deleted = stamp.map_or("false".to_owned(), |field| {
         format!("{}.{} IS NOT NULL", table.alias, field.quoted_column)
     });

@@ -98,7 +98,7 @@ pub(crate) fn create<'c>(
         stored.extend(value.map(|value| (field, value)));
     }
     cells.extend(Recorder::of(table)?.map(|recorder| match returning {
-        Returning::Row => recorder.created(),
+        Returning::Row => Expr::cust(recorder.created()),
         Returning::Nothing => recorder.created_unseen(&stored),
     }));
     let (columns, stored): (Vec<_>, Vec<_>) =
@@ -281,11 +281,7 @@ pub(crate) fn rival(
             _ => return Ok(None),
         }
     }
-    let stamp = collection
-        .rules
-        .soft_delete
-        .as_ref()
-        .map(|rule| table.column(&collection.fields[rule.field]));
+    let stamp = collection.deletion_stamp().map(|field| table.column(field));
     select.exprs(field_list(table, &collection.key_fields().collect::<Vec<_>>()));
     Statement::reading(select.expr(stamp.map_or(Expr::cust("false"), ExprTrait::is_not_null)))
         .map(Some)

@@ -21,7 +21,7 @@ pub(crate) use changes::{Changes, is_change_id};
 pub(crate) use cursor::Cursor;
 pub(crate) use filter::{Condition, Filter};
 pub(crate) use nearest::Nearest;
-pub(crate) use operator::Operator;
+pub(crate) use operator::{Operator, exactly};
 pub(crate) use selection::{Include, Selection};
 pub(crate) use shape::shape_of;
 pub(crate) use sort::{Ordering, Sort};

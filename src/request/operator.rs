@@ -129,3 +129,8 @@ impl Operator {
 fn without_decoration(word: &str) -> String {
     word.replace(['$', '_', '-', ' '], "").to_lowercase()
 }
+
+/// The `like` pattern that only this text matches.
+pub(crate) fn exactly(text: &str) -> String {
+    text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")
+}

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::image::{self, Junction};
 use crate::catalog::Field;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::sql_text::literal;
 use crate::plan::sql::{cast, spliced};
 use crate::plan::{Key, Table};
@@ -18,7 +18,7 @@ const BEFORE: &str = "rebase.before";
 pub(in crate::plan) struct Recorder<'c>(Table<'c>);
 
 impl<'c> Recorder<'c> {
-    pub fn of(table @ Table { catalog, collection, .. }: Table<'c>) -> Result<Option<Self>, Error> {
+    pub fn of(table @ Table { catalog, collection, .. }: Table<'c>) -> Result<Option<Self>> {
         match collection.rules.history {
             Some(true) => catalog.require_history().map(|()| Some(Self(table))),
             None if catalog.is_for_agents && catalog.has_history => Ok(Some(Self(table))),
@@ -26,8 +26,8 @@ impl<'c> Recorder<'c> {
         }
     }
 
-    pub fn created(self) -> Expr {
-        self.of_returned("create", "NULL", &self.image(), "NULL")
+    pub fn created(self) -> String {
+        self.call("create", "NULL", &self.image(), "NULL")
     }
 
     /// For an insert that may not return its row: what was given for it.
@@ -55,11 +55,12 @@ impl<'c> Recorder<'c> {
     /// An update's condition, and what it returns. Postgres asks the condition again if somebody
     /// else has just changed the row, so the old values are the very ones that are replaced.
     pub fn changed(self, action: &str, id: &Value) -> Result<(Expr, Expr)> {
-        let noting = format!("THEN set_config('{BEFORE}', {}::text, true) <> '' END", self.image());
+        let image = self.image();
+        let noting = format!("THEN set_config('{BEFORE}', {image}::text, true) <> '' END");
         let before = format!("current_setting('{BEFORE}')::jsonb");
         Ok((
             spliced("CASE WHEN", [Key(id).condition(self.0)?], &noting),
-            self.of_returned(action, &before, &self.image(), "NULL"),
+            Expr::cust(self.call(action, &before, &image, "NULL")),
         ))
     }
 
@@ -81,11 +82,7 @@ impl<'c> Recorder<'c> {
         };
         let junctions = Junction::all_of(self.0.catalog, self.0.collection);
         let links: String = junctions.into_iter().map(links_in).collect();
-        self.of_returned("delete", &self.image(), "NULL", &format!("'{{}}'::jsonb{links}"))
-    }
-
-    pub(super) fn created_sql(self) -> String {
-        self.call("create", "NULL", &self.image(), "NULL")
+        Expr::cust(self.call("delete", &self.image(), "NULL", &format!("'{{}}'::jsonb{links}")))
     }
 
     fn image(self) -> String {
@@ -99,10 +96,6 @@ impl<'c> Recorder<'c> {
             literal(&collection.table_name().sql()),
             collection.oid
         )
-    }
-
-    fn of_returned(self, action: &str, before: &str, after: &str, links: &str) -> Expr {
-        Expr::cust(self.call(action, before, after, links))
     }
 
     fn call(self, action: &str, before: &str, after: &str, links: &str) -> String {

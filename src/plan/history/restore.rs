@@ -22,7 +22,7 @@ pub(crate) fn statements<'c>(
     let statement = |sql| Statement::spelled(sql, vec![id.to_owned()], true);
     // A column that was added since gets its default.
     let fields = image::kept(collection).filter(|field| before.get(field).is_some());
-    let recording = Recorder::of(table)?.map(|own| format!(" RETURNING {}", own.created_sql()));
+    let recording = Recorder::of(table)?.map(|own| format!(" RETURNING {}", own.created()));
     let row = insert(collection, fields, "h.before", "") + &recording.unwrap_or_default();
     let links = Junction::all_of(catalog, collection).into_iter().map(|junction| {
         let Junction { collection, far, other, .. } = &junction;

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::Fault;
 use super::kind::{Kind, Sheet};
 use crate::error::{Result, excerpt};
+use crate::request::exactly;
 
 const LISTED_VALUES: usize = 100;
 
@@ -113,9 +114,4 @@ pub(super) fn condition(field: &str, operator: &str, value: Value) -> Value {
     let mut condition = json!({ "column": field, "operator": operator });
     condition["value"] = value;
     condition
-}
-
-/// The pattern that only this text matches.
-pub(super) fn exactly(text: &str) -> String {
-    text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")
 }

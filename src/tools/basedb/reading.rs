@@ -6,7 +6,7 @@ use super::kind::{ID, Kind, Sheet};
 use super::record::{Layout, display_of, id_of};
 use super::{Fault, Visit, filter};
 use crate::error::{Code, Result};
-use crate::request::Query;
+use crate::request::{Query, exactly};
 
 const DEFAULT_RECORDS: u64 = 25;
 const RECORDS: u64 = 100;
@@ -88,11 +88,7 @@ pub(super) async fn look_up(visit: &Visit<'_>) -> Result<Value> {
     let (sheet, value) = (visit.sheet()?, visit.argument("value"));
     let field = sheet.display_field().ok_or_else(|| Fault::ResourceNotFound.error())?;
     let condition = if field.value_type.is_text() {
-        filter::condition(
-            &field.name,
-            "ilike",
-            filter::exactly(value.as_str().unwrap_or_default()).into(),
-        )
+        filter::condition(&field.name, "ilike", exactly(value.as_str().unwrap_or_default()).into())
     } else {
         filter::condition(&field.name, "==", value.clone())
     };

@@ -78,12 +78,7 @@ pub(super) async fn describe_table(visit: &Visit<'_>) -> Result<Value> {
     table["qualified"] = sheet.collection.table_name().sql().into();
     table["access"] = access(visit, is_writable);
     table["access"]["manage_schema"] = false.into();
-    let stamp = sheet
-        .collection
-        .rules
-        .soft_delete
-        .as_ref()
-        .map(|rule| &sheet.collection.fields[rule.field]);
+    let stamp = sheet.collection.deletion_stamp();
     let is_deletion_stamp = |field: &Field| stamp.is_some_and(|stamp| std::ptr::eq(stamp, field));
     let inverse = |(from, field, _): (Sheet<'_>, &Field, _)| {
         let arguments = json!({ "base": base, "table": from.collection.name, "filter": { &field.name: { "op": "eq", "value": "<_id>" } } });
