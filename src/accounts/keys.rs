@@ -18,7 +18,7 @@ pub(crate) const UID_PREFIX: &str = "api-key:";
 const SHOWN_CHARS: usize = 12;
 const PERSONAL_KEYS: u64 = 100;
 
-pub(super) const MASKED: &str = "json_build_object('id', id, 'name', name, 'kind', kind, 'key_prefix', key_prefix, 'scopes', scopes, \
+const MASKED: &str = "json_build_object('id', id, 'name', name, 'kind', kind, 'key_prefix', key_prefix, 'scopes', scopes, \
     'roles', roles, 'owner_uid', owner_uid, 'rate_limit', rate_limit, 'created_by', created_by, 'created_at', rebase.iso(created_at), \
     'updated_at', rebase.iso(updated_at), 'last_used_at', rebase.iso(last_used_at), 'expires_at', rebase.iso(expires_at), \
     'revoked_at', rebase.iso(revoked_at), 'surfaces', reach -> 'surfaces', 'environment', reach -> 'environment')";

@@ -10,6 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use postgres_protocol::escape::escape_literal;
 use serde::{Deserialize, Serialize};
+use tokio_postgres::error::SqlState;
 
 pub(crate) use copy::Evict;
 pub(crate) use environment::{PRODUCTION, folded};
@@ -118,7 +119,14 @@ impl Branches {
         copy::refuse_if_in_use(&owner, &source, evict).await?;
         let elsewhere = if source == "postgres" { "template1" } else { "postgres" };
         let bystander = Control::new(self.main.source().on_database(elsewhere));
-        copy::create(&owner, &bystander, &source, &copy, evict).await?;
+        copy::create(&owner, &bystander, &source, &copy, evict).await.map_err(|error| {
+            if !error.code.is_postgres(SqlState::DUPLICATE_DATABASE.code()) {
+                return error;
+            }
+            Code::BadRequest.because(format!(
+                "The server has a database {copy} that is no branch of this project. Choose another name."
+            ))
+        })?;
         let values = [name.as_str(), &copy, &source].map(escape_literal).join(", ");
         let recording =
             format!("INSERT INTO rebase.branches (name, db_name, parent_db) VALUES ({values})");

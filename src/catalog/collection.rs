@@ -1,7 +1,8 @@
 //! One collection, with its fields and relations.
 
-use super::rules::{FieldRules, Rules};
+use std::sync::OnceLock;
 
+use super::rules::{FieldRules, Rules};
 use crate::error::{Code, Error, quoted, suggest};
 use crate::model::{FieldLook, Hook, Look, RelationKind, TableName};
 use crate::value::ValueType;
@@ -42,6 +43,8 @@ pub(crate) struct Collection {
     pub guard: String,
     /// The same for the key, on which a write relies to touch one row only.
     pub key_guard: String,
+    /// Kept by `plan::history`, which would else spell them for each write.
+    pub image_labels: OnceLock<String>,
 }
 
 #[derive(Debug, Default)]

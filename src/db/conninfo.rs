@@ -14,38 +14,62 @@ const ENCODING_ADVICE: &str = "If the user name or password holds any of @ / ? #
     space, percent-encode it (%40 %2F %3F %23 %25 %20), or use the form: host=... password='...'";
 
 pub(super) fn parse(text: &str) -> Result<Keywords> {
-    let text = text.trim();
-    let is_word =
-        |scheme: &str| scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+:".contains(c));
-    match text.split_once("://").filter(|(scheme, _)| is_word(scheme)) {
-        Some((scheme, rest)) if ["postgres", "postgresql"].contains(&&*scheme.to_lowercase()) => {
-            parse_url(rest).with_context(|| format!("The URL is malformed. {ENCODING_ADVICE}"))
+    match Url::split(text) {
+        Some(url) if ["postgres", "postgresql"].contains(&&*url.scheme.to_lowercase()) => {
+            parse_url(&url).with_context(|| format!("The URL is malformed. {ENCODING_ADVICE}"))
         }
         Some(_) => bail!("The URL must start with postgres:// or postgresql://"),
-        None => parse_pairs(text),
+        None => parse_pairs(text.trim()),
     }
 }
 
-fn parse_url(rest: &str) -> Result<Keywords> {
+/// The parts of the URL form, still encoded. It may list several hosts, which no general parser takes.
+struct Url<'t> {
+    scheme: &'t str,
+    credentials: Option<&'t str>,
+    hosts: &'t str,
+    database: &'t str,
+    query: &'t str,
+}
+
+impl<'t> Url<'t> {
+    fn split(text: &'t str) -> Option<Self> {
+        let is_word =
+            |scheme: &str| scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+:".contains(c));
+        let (scheme, rest) = text.trim().split_once("://").filter(|(scheme, _)| is_word(scheme))?;
+        let (credentials, place) =
+            rest.split_once('@').filter(|(head, _)| !head.contains('/')).unzip();
+        let rest = place.unwrap_or(rest);
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, database) = location.split_once('/').unwrap_or((location, ""));
+        Some(Self { scheme, credentials, hosts, database, query })
+    }
+
+    fn parameters(&self) -> impl Iterator<Item = &'t str> {
+        self.query.split('&').filter(|pair| !pair.is_empty())
+    }
+}
+
+fn parse_url(url: &Url<'_>) -> Result<Keywords> {
     let mut keywords = Keywords::new();
     let mut set = |key: &str, value: String| {
         if !value.is_empty() {
             keywords.insert(key.to_owned(), value);
         }
     };
-    let (credentials, rest) =
-        rest.split_once('@').filter(|(head, _)| !head.contains('/')).unwrap_or(("", rest));
+    let credentials = url.credentials.unwrap_or_default();
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     set("user", decode(user)?);
     set("password", decode(password)?);
 
-    let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
-    ensure!(!location.contains('@'), "there is an @ where the host or database should be");
-    let (authority, database) = location.split_once('/').unwrap_or((location, ""));
-    set("dbname", decode(database)?);
+    ensure!(
+        !url.hosts.contains('@') && !url.database.contains('@'),
+        "there is an @ where the host or database should be"
+    );
+    set("dbname", decode(url.database)?);
 
     let (mut hosts, mut ports) = (Vec::new(), Vec::new());
-    for endpoint in authority.split(',') {
+    for endpoint in url.hosts.split(',') {
         let (host, port) = match endpoint.strip_prefix('[') {
             Some(bracketed) => {
                 let (host, after) =
@@ -61,7 +85,7 @@ fn parse_url(rest: &str) -> Result<Keywords> {
     set("host", hosts.join(","));
     set("port", ports.join(","));
 
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+    for pair in url.parameters() {
         let (key, value) = pair.split_once('=').context("a parameter has no =")?;
         // Anywhere else, an @ is more likely the end of a raw password that held a `?`.
         let may_hold_at = ["user", "password", "options", "application_name"].contains(&key);
@@ -120,8 +144,7 @@ fn take_value(text: &str) -> Result<(String, &str)> {
 
 /// The same connection string for another database, whose name must need no encoding.
 pub(crate) fn on_database(text: &str, name: &str) -> String {
-    let Some((scheme, rest)) = text.split_once("://").filter(|(scheme, _)| !scheme.contains('='))
-    else {
+    let Some(url) = Url::split(text) else {
         // Were it only appended, an empty value before it would take it in.
         let mut keywords = parse(text).unwrap_or_default();
         keywords.insert("dbname".to_owned(), name.to_owned());
@@ -132,16 +155,11 @@ pub(crate) fn on_database(text: &str, name: &str) -> String {
             .trim_end()
             .to_owned();
     };
-    let hosts_start = rest.find('@').filter(|at| !rest[..*at].contains('/')).unwrap_or(0);
-    let hosts_end =
-        rest[hosts_start..].find(['/', '?']).map_or(rest.len(), |length| hosts_start + length);
-    let query = rest[hosts_end..].split_once('?').map_or("", |(_, query)| query);
-    let is_kept = |pair: &&str| {
-        decode(pair).is_ok_and(|pair| !pair.is_empty() && !pair.starts_with("dbname="))
-    };
-    let kept: Vec<_> = query.split('&').filter(is_kept).collect();
-    let separator = if kept.is_empty() { "" } else { "?" };
-    format!("{scheme}://{}/{name}{separator}{}", &rest[..hosts_end], kept.join("&"))
+    let is_kept = |pair: &&str| decode(pair).is_ok_and(|pair| !pair.starts_with("dbname="));
+    let query = url.parameters().filter(is_kept).collect::<Vec<_>>().join("&");
+    let separator = if query.is_empty() { "" } else { "?" };
+    let credentials = url.credentials.map_or_default(|given| format!("{given}@"));
+    format!("{}://{credentials}{}/{name}{separator}{query}", url.scheme, url.hosts)
 }
 
 /// Spells a pair so that [`parse`], and tokio-postgres, read it back.

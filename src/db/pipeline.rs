@@ -320,6 +320,7 @@ fn settings(statement_timeout: Duration, is_local: bool) -> String {
         ("DateStyle", "ISO"),
         ("IntervalStyle", "postgres"),
         ("extra_float_digits", "1"),
+        ("array_nulls", "on"),
         // Policies inflate cost estimates, and compiling then takes longer than the query.
         ("jit", "off"),
     ]

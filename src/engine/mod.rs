@@ -57,10 +57,8 @@ struct Shared {
     pool: PoolOptions,
     catalogs: Catalogs,
     files: Option<Arc<ProjectFiles>>,
-    /// Set once the embedded database has been brought up to the files.
-    started: tokio::sync::OnceCell<()>,
-    /// Held meanwhile.
-    starting: tokio::sync::Mutex<()>,
+    /// Whether the embedded database has been brought up to the files. It is locked meanwhile.
+    has_started: tokio::sync::Mutex<bool>,
     /// Shared with the branches.
     code: Arc<ProjectCode>,
     /// For the `sql` of the project's code.
@@ -112,7 +110,6 @@ impl Engine {
         files: Option<Arc<ProjectFiles>>,
         code: Arc<ProjectCode>,
     ) -> Self {
-        let (catalogs, started, starting) = Default::default();
         Self(Arc::new(Shared {
             pipeline,
             unchecked: Control::with(source.clone(), pool),
@@ -120,10 +117,9 @@ impl Engine {
             code,
             exposure,
             pool,
-            catalogs,
+            catalogs: Catalogs::default(),
             files,
-            started,
-            starting,
+            has_started: false.into(),
         }))
     }
 

@@ -43,17 +43,13 @@ impl Engine {
 
     /// Gives the database the additive changes of these files.
     pub(crate) async fn catch_up(&self, files: &Arc<Definitions>) -> Result<()> {
-        // With no collection files there is nothing to do, and so no reason to start the database.
-        if files.model.is_none() {
-            return Ok(());
-        }
-        let definitions = self.amend(files).await?;
-        let Some(model) = &definitions.model else { return Ok(()) };
-        self.schema(&definitions)
-            .catch_up(model)
-            .await?
-            .into_iter()
-            .for_each(crate::progress::notice);
+        // With no collection files there is no reason to start the database.
+        let definitions = match files.model {
+            Some(_) => self.amend(files).await?,
+            None => return Ok(()),
+        };
+        let notes = self.schema(&definitions).catch_up(definitions.require_model()?).await?;
+        notes.into_iter().for_each(crate::progress::notice);
         Ok(())
     }
 
@@ -70,21 +66,20 @@ impl Engine {
 
     /// Gives the embedded database the files' additive changes, once.
     pub(crate) async fn start(&self) -> Result<()> {
-        let starting = async || {
-            let _under_way = self.0.starting.lock().await;
-            match self.definitions().await? {
-                Some(definitions) if self.source().is_embedded() => {
-                    self.catch_up(&definitions).await
-                }
-                _ => Ok(()),
-            }
-        };
-        self.0.started.get_or_try_init(|| Box::pin(starting())).await.copied()
+        let mut has_started = self.0.has_started.lock().await;
+        if !*has_started
+            && let Some(definitions) = self.definitions().await?
+            && self.source().is_embedded()
+        {
+            Box::pin(self.catch_up(&definitions)).await?;
+        }
+        *has_started = true;
+        Ok(())
     }
 
     /// A start that is under way has read the files already, and must not come after a push of newer ones.
     pub(crate) async fn let_start_end(&self) {
-        drop(self.0.starting.lock().await);
+        drop(self.0.has_started.lock().await);
     }
 
     /// Fails if the database is not set up, unless it is the embedded one, which is ours to prepare.

@@ -39,7 +39,7 @@ pub(crate) use overlay::{Entry as OverlayEntry, FieldLook, Look, Overlay, is_col
 pub(crate) use property::{Access, Auto, Kind, Property};
 pub(crate) use relation::{Hop, Relation, RelationKind};
 pub(crate) use search::Search;
-pub(crate) use settings::{Overrides, Settings, checked_role};
+pub(crate) use settings::{Overrides, Settings, checked_role, rls_variable};
 pub(crate) use tenant::Tenant;
 
 use node::Result;

@@ -57,28 +57,32 @@ pub(crate) struct Settings {
     pub has_admin_role: bool,
 }
 
+/// The keys of `rls`, and the variables that outrank them.
+const RLS_VARIABLES: [(&str, &str); 7] = [
+    ("requestRole", "REBASE_RLS_REQUEST_ROLE"),
+    ("provisionRole", "REBASE_RLS_PROVISION_ROLE"),
+    ("grants", "REBASE_RLS_GRANTS"),
+    ("policyTarget", "REBASE_RLS_POLICY_TARGET"),
+    ("adminPolicies", "REBASE_RLS_ADMIN_POLICIES"),
+    ("defaultPolicies", "REBASE_RLS_DEFAULT_POLICIES"),
+    ("identity", "REBASE_RLS_IDENTITY"),
+];
+
+pub(crate) fn rls_variable(key: &str) -> &'static str {
+    RLS_VARIABLES.iter().find(|(own, _)| *own == key).map_or("", |(_, variable)| variable)
+}
+
 impl Settings {
     pub fn read(Declarations { database, overrides, .. }: &Declarations) -> Result<Self> {
         let warnings = super::Warnings::default();
         let database = database
             .as_ref()
             .map(|declared| Node::root(&declared.file, &declared.value, &warnings));
-        let variables = Node::root("REBASE_RLS_*".as_ref(), &overrides.rls, &warnings);
         let rls = database.as_ref().map(|database| database.get("rls"));
-        rls.iter().try_for_each(|rls| {
-            rls.allow_only(&[
-                "requestRole",
-                "provisionRole",
-                "grants",
-                "policyTarget",
-                "adminPolicies",
-                "defaultPolicies",
-                "identity",
-            ])
-        })?;
-        let setting = |key| match (variables.get(key), &rls) {
-            (unset, Some(rls)) if !unset.is_given() => rls.get(key),
-            (variable, _) => variable,
+        rls.iter().try_for_each(|rls| rls.allow_only(&RLS_VARIABLES.map(|(key, _)| key)))?;
+        let setting = |key| match (&overrides.rls[key], &rls) {
+            (serde_json::Value::Null, Some(rls)) => rls.get(key),
+            (value, _) => Node::root(rls_variable(key).as_ref(), value, &warnings),
         };
 
         let role = |node: Node<'_>| {

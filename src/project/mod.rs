@@ -22,7 +22,7 @@ use crate::embedded::{Binaries, ProjectDatabase};
 use crate::engine::Engine;
 use crate::introspect::Exposure;
 use crate::loader::{MANIFEST, ProjectFiles};
-use crate::model::{Overrides, checked_role};
+use crate::model::{Overrides, checked_role, rls_variable};
 use crate::tools::Gate;
 use variables::{Setting, from_environment, read_env_file};
 
@@ -156,17 +156,10 @@ impl Project {
 
     /// What the variables say about collections and their policies.
     fn overrides(&self) -> Result<Overrides> {
-        const RLS_KEYS: [(&str, &str); 5] = [
-            ("PROVISION_ROLE", "provisionRole"),
-            ("POLICY_TARGET", "policyTarget"),
-            ("ADMIN_POLICIES", "adminPolicies"),
-            ("DEFAULT_POLICIES", "defaultPolicies"),
-            ("IDENTITY", "identity"),
-        ];
-
         let mut overrides = Overrides { grants: self.manages_grants()?, ..Overrides::default() };
-        for (name, key) in RLS_KEYS {
-            if let Some(text) = self.value(&format!("REBASE_RLS_{name}"))? {
+        for key in ["provisionRole", "policyTarget", "adminPolicies", "defaultPolicies", "identity"]
+        {
+            if let Some(text) = self.value(rls_variable(key))? {
                 overrides.rls[key] =
                     text.to_lowercase().parse::<bool>().map_or_else(|_| text.into(), Into::into);
             }

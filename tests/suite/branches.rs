@@ -183,7 +183,10 @@ async fn pruning_takes_orphans_and_old_branches_but_nobody_elses_database() {
     assert_mentions(project.branch("prune").await.failure(), &["lost", "unrecorded", "--yes"]);
     assert_eq!(project.branch("prune --yes").await.success(), "Deleted lost, unrecorded.");
     assert_eq!(project.branch("prune --older-than 14d --yes").await.success(), "Deleted old.");
-    assert_mentions(project.branch("create theirs").await.failure(), &["already exists"]);
+    assert_mentions(
+        project.branch("create theirs").await.failure(),
+        &["rb_theirs", "another name"],
+    );
     project.sql("DROP DATABASE rb_theirs").await;
     assert_eq!(project.names().await, json!(["young"]));
 }

@@ -11,8 +11,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::interleaving;
 use crate::support::{
-    Agent, COUNT_NOTES, Outcome, Pooler, assert_mentions, command_on, eventually, free_port, notes,
-    notes_on, own_server, rebase, shared_directory, stalled_queries,
+    Agent, COUNT_NOTES, Outcome, Pooler, Relay, assert_mentions, command_on, eventually, free_port,
+    notes, notes_on, own_server, rebase, shared_directory, stalled_queries,
 };
 
 const PASSWORD: &str = "p@s/s#w%d";
@@ -212,4 +212,16 @@ async fn users_behind_a_transaction_pooler_stay_apart() {
     tokio::spawn(connection);
     let state = "SELECT concat_ws('|', current_user, rebase.uid(), current_setting('statement_timeout'), (SELECT count(*) FROM pg_prepared_statements))";
     assert_eq!(client.query_typed_one(state, &[]).await.unwrap().get::<_, &str>(0), "postgres|0|0");
+}
+
+#[tokio::test]
+async fn a_session_that_ends_as_it_begins_is_opened_again() {
+    let database = notes().await;
+    let relay = Relay::to(database.url()).await;
+    let mut url = url::Url::parse(&relay.url).unwrap();
+    // With TLS preferred, there would be a second try anyway.
+    url.set_query(Some("sslmode=disable"));
+    relay.cut_once_at("pg_is_in_recovery");
+    engine_at(url.as_str(), 1).session(Caller::user("bo")).catalog().await.unwrap();
+    assert!(relay.has_cut());
 }

@@ -48,14 +48,27 @@ pub(super) fn labels<'c>(fields: impl Iterator<Item = &'c Field>) -> String {
 }
 
 fn texts<'c>(alias: &str, fields: impl Iterator<Item = &'c Field>) -> String {
-    let texts = fields.map(|field| [alias, ".", &field.quoted_column, "::text"].concat());
-    texts.collect::<Vec<_>>().join(", ")
+    let mut list = String::with_capacity(256);
+    for field in fields {
+        let separator = if list.is_empty() { "" } else { ", " };
+        list.extend([separator, alias, ".", &field.quoted_column, "::text"]);
+    }
+    list
 }
 
 /// The image of the current row of `alias`.
 pub(super) fn of_row(collection: &Collection, alias: &str) -> String {
-    let fields = kept(collection);
-    format!("jsonb_object({}, ARRAY[{}]::text[])", labels(fields.clone()), texts(alias, fields))
+    of_cells(collection, &cells(collection, alias))
+}
+
+/// The values of that image, as an array.
+pub(super) fn cells(collection: &Collection, alias: &str) -> String {
+    ["ARRAY[", &texts(alias, kept(collection)), "]::text[]"].concat()
+}
+
+pub(super) fn of_cells(collection: &Collection, cells: &str) -> String {
+    let labels = collection.image_labels.get_or_init(|| labels(kept(collection)));
+    ["jsonb_object(", labels, ", ", cells, ")"].concat()
 }
 
 /// What stands before and after the texts of a key's parts, to make of them the name of their row.

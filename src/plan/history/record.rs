@@ -55,12 +55,14 @@ impl<'c> Recorder<'c> {
     /// An update's condition, and what it returns. Postgres asks the condition again if somebody
     /// else has just changed the row, so the old values are the very ones that are replaced.
     pub fn changed(self, action: &str, id: &Value) -> Result<(Expr, Expr)> {
-        let image = self.image();
-        let noting = format!("THEN set_config('{BEFORE}', {image}::text, true) <> '' END");
-        let before = format!("current_setting('{BEFORE}')::jsonb");
+        let Table { collection, alias, .. } = self.0;
+        let cells = image::cells(collection, alias);
+        let noting = format!("THEN set_config('{BEFORE}', {cells}::text, true) <> '' END");
+        let before = image::of_cells(collection, &format!("current_setting('{BEFORE}')::text[]"));
+        let after = image::of_cells(collection, &cells);
         Ok((
             spliced("CASE WHEN", [Key(id).condition(self.0)?], &noting),
-            Expr::cust(self.call(action, &before, &image, "NULL")),
+            Expr::cust(self.call(action, &before, &after, "NULL")),
         ))
     }
 

@@ -26,7 +26,17 @@ use super::{Effect, Handler, Tool};
 use crate::error::Result;
 use crate::scope::{DATA_DELETE, DATA_READ, DATA_WRITE};
 
-pub(super) type Handle = for<'a> fn(&'a Visit<'a>) -> BoxFuture<'a, Result<Box<RawValue>>>;
+/// A tool's code, by what it is about.
+#[derive(Clone, Copy)]
+pub(crate) enum Handle {
+    /// Its statements check the schema, so it starts from the cached one.
+    Records(Answer),
+    Structure(Answer),
+    /// Its reply holds no user's data.
+    Proposal(Answer),
+}
+
+type Answer = for<'a> fn(&'a Visit<'a>) -> BoxFuture<'a, Result<Box<RawValue>>>;
 
 const BASE: Argument = required("base", Kind::Text, "A name from list_bases.");
 const ENVIRONMENT: Argument = optional(
@@ -92,28 +102,28 @@ pub(crate) static TOOLS: [Tool; 15] = [
         "Tell whose token this is, what it may do, and which environments it opens.",
         READS,
         &[],
-        |visit| as_text(structure::whoami(visit)),
+        Handle::Structure(|visit| as_text(structure::whoami(visit))),
     ),
     tool(
         ("list_bases", "List bases"),
         "List the base once for each environment that the token opens. Start here.",
         READS,
         &[ENVIRONMENT],
-        |visit| as_text(structure::list_bases(visit)),
+        Handle::Structure(|visit| as_text(structure::list_bases(visit))),
     ),
     tool(
         ("describe_base", "Describe a base"),
         "List a base's tables, and the links between them.",
         READS,
         &[BASE, ENVIRONMENT],
-        |visit| as_text(structure::describe_base(visit)),
+        Handle::Structure(|visit| as_text(structure::describe_base(visit))),
     ),
     tool(
         ("describe_table", "Describe a table"),
         "Get a table's fields and links. Do this before you filter or write.",
         READS,
         &[BASE, TABLE, ENVIRONMENT],
-        |visit| as_text(structure::describe_table(visit)),
+        Handle::Structure(|visit| as_text(structure::describe_table(visit))),
     ),
     tool(
         ("list_records", "List records"),
@@ -137,7 +147,7 @@ pub(crate) static TOOLS: [Tool; 15] = [
             optional("include_count", Kind::Boolean, "Also count all matches."),
             ENVIRONMENT,
         ],
-        |visit| Box::pin(reading::list(visit)),
+        Handle::Records(|visit| Box::pin(reading::list(visit))),
     ),
     tool(
         ("get_record", "Get a record"),
@@ -157,7 +167,7 @@ pub(crate) static TOOLS: [Tool; 15] = [
             ),
             ENVIRONMENT,
         ],
-        |visit| as_text(reading::get(visit)),
+        Handle::Records(|visit| as_text(reading::get(visit))),
     ),
     tool(
         ("lookup_records", "Look up records"),
@@ -170,35 +180,35 @@ pub(crate) static TOOLS: [Tool; 15] = [
             optional("limit", Kind::Integer, "Default: 10. At most 25 come."),
             ENVIRONMENT,
         ],
-        |visit| as_text(reading::look_up(visit)),
+        Handle::Records(|visit| as_text(reading::look_up(visit))),
     ),
     tool(
         ("create_record", "Create a record"),
         "Insert one record.",
         (Effect::Adds, DATA_WRITE),
         &[BASE, TABLE, VALUES, KEY, ENVIRONMENT],
-        |visit| as_text(writing::create(visit)),
+        Handle::Records(|visit| as_text(writing::create(visit))),
     ),
     tool(
         ("update_record", "Update a record"),
         "Change the given fields of one record.",
         (Effect::Destroys, DATA_WRITE),
         &[BASE, TABLE, ID, VALUES, KEY, ENVIRONMENT],
-        |visit| as_text(writing::update(visit)),
+        Handle::Records(|visit| as_text(writing::update(visit))),
     ),
     tool(
         ("delete_record", "Delete a record"),
         "Delete one record, and return it as it was. It is refused if others would go with it or lose their link.",
         (Effect::Destroys, DATA_DELETE),
         &[BASE, TABLE, ID, KEY, ENVIRONMENT],
-        |visit| as_text(writing::delete(visit)),
+        Handle::Records(|visit| as_text(writing::delete(visit))),
     ),
     tool(
         ("restore_record", "Restore a record"),
         "Bring back a record that you deleted, under the same _id.",
         (Effect::Adds, DATA_WRITE),
         &[BASE, TABLE, ID, KEY, ENVIRONMENT],
-        |visit| as_text(writing::restore(visit)),
+        Handle::Records(|visit| as_text(writing::restore(visit))),
     ),
     tool(
         ("propose_create_table", "Propose a table"),
@@ -217,7 +227,7 @@ pub(crate) static TOOLS: [Tool; 15] = [
             ),
             ENVIRONMENT,
         ],
-        |visit| as_text(proposing::create_table(visit)),
+        Handle::Proposal(|visit| as_text(proposing::create_table(visit))),
     ),
     tool(
         ("propose_add_field", "Propose a field"),
@@ -238,7 +248,7 @@ pub(crate) static TOOLS: [Tool; 15] = [
             optional("on_delete", Kind::Text, "For a link: restrict (the default) or set_null."),
             ENVIRONMENT,
         ],
-        |visit| as_text(proposing::add_field(visit)),
+        Handle::Proposal(|visit| as_text(proposing::add_field(visit))),
     ),
     tool(
         ("propose_update_look", "Propose a look"),
@@ -256,14 +266,14 @@ pub(crate) static TOOLS: [Tool; 15] = [
             ),
             ENVIRONMENT,
         ],
-        |visit| as_text(proposing::update_look(visit)),
+        Handle::Proposal(|visit| as_text(proposing::update_look(visit))),
     ),
     tool(
         ("get_proposal", "Get a proposal"),
         "Tell what has become of a proposal of this token.",
         READS,
         &[required("proposal_id", Kind::Text, "From the reply to the proposal.")],
-        |visit| as_text(proposing::get(visit)),
+        Handle::Proposal(|visit| as_text(proposing::get(visit))),
     ),
 ];
 

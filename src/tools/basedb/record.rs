@@ -1,12 +1,14 @@
 //! Which fields a record has, and the engine's rows in that form.
 
+use std::collections::HashSet;
+
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::Fault;
-use super::kind::{ID, Kind, Sheet};
+use super::kind::{ID, Sheet};
 use crate::catalog::{Field, Relation};
 use crate::error::{Error, Result};
 use crate::json::Members;
@@ -23,20 +25,18 @@ pub(super) struct Layout<'c> {
 
 struct Column<'c> {
     field: &'c Field,
-    is_number: bool,
     link: Option<(&'c Relation, Sheet<'c>)>,
     expansion: Option<Layout<'c>>,
 }
 
 impl<'c> Layout<'c> {
+    /// A field that is named twice comes once.
     pub fn of(sheet: Sheet<'c>, fields: impl IntoIterator<Item = &'c Field>) -> Self {
-        let column = |field| Column {
-            field,
-            is_number: sheet.kind(field) == Kind::Number,
-            link: sheet.link(field),
-            expansion: None,
-        };
-        Self { sheet, columns: fields.into_iter().map(column).collect(), in_full: Vec::new() }
+        let mut seen = HashSet::new();
+        let fields = fields.into_iter().filter(|field| seen.insert(&field.name));
+        let columns =
+            fields.map(|field| Column { field, link: sheet.link(field), expansion: None });
+        Self { sheet, columns: columns.collect(), in_full: Vec::new() }
     }
 
     /// With no `wanted` fields, the target has all.
@@ -52,7 +52,6 @@ impl<'c> Layout<'c> {
         self.columns.retain(|own| !std::ptr::eq(own.field, field));
         self.columns.push(Column {
             field,
-            is_number: false,
             link: Some(link),
             expansion: Some(Self::of(target, fields)),
         });
@@ -121,7 +120,7 @@ impl Serialize for Record<'_> {
                 record.serialize_entry(name, cell)?;
             } else if let Some(link) = column.link_in(row) {
                 record.serialize_entry(name, &link)?;
-            } else if column.is_number {
+            } else if column.field.value_type.is_number() {
                 record.serialize_entry(name, json.trim_matches('"'))?;
             } else if json.len() <= most
                 && json.bytes().all(|byte| byte != b'\\' && (b' '..=b'~').contains(&byte))

@@ -57,8 +57,7 @@ impl<'a> Visit<'a> {
             .error());
         }
         let mut visit = Self::begin(holder, arguments).await?;
-        let is_about_structure = !tool.name.contains("record");
-        if is_about_structure || visit.sheet().is_err() {
+        if !matches!(handle, Handle::Records(_)) || visit.sheet().is_err() {
             visit.refresh().await?;
         }
         let reply = match visit.once(tool.name, &token.id, handle).await {
@@ -69,7 +68,7 @@ impl<'a> Visit<'a> {
             reply => reply?,
         };
         let mut reply = Box::<str>::from(reply).into_string();
-        if tool.name.contains("propos") {
+        if matches!(handle, Handle::Proposal(_)) {
             return Ok(reply);
         }
         // Every reply is an object with members, and these are its last.
@@ -114,8 +113,10 @@ impl<'a> Visit<'a> {
     }
 
     async fn once(&self, tool: &str, token_id: &str, handle: Handle) -> Result<Box<RawValue>> {
+        let (Handle::Records(answer) | Handle::Structure(answer) | Handle::Proposal(answer)) =
+            handle;
         let Some(key) = self.argument("idempotency_key").as_str() else {
-            return handle(self).await;
+            return answer(self).await;
         };
         let mut asked = Value::Object(self.arguments.clone());
         (asked["base"], asked["environment"]) = (Value::Null, self.environment.as_str().into());
@@ -124,7 +125,7 @@ impl<'a> Visit<'a> {
         Box::pin(self.actor.once(
             &format!("{token_id}:{}", secret::hash(key)),
             &request,
-            handle(self),
+            answer(self),
         ))
         .await
     }

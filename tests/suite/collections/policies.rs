@@ -215,6 +215,11 @@ async fn the_projects_settings_decide_which_policies_there_are() {
     app.files.write("/.env", "REBASE_RLS_DEFAULT_POLICIES=true\nREBASE_RLS_ADMIN_POLICIES=public\nREBASE_RLS_POLICY_TARGET=public");
     app.run("db push").await.success();
     assert_eq!(app.sql(summary).await, "a|5|{public}\nb|4|{public}");
+    app.files.write("/.env", "REBASE_RLS_POLICY_TARGET=everybody");
+    assert_mentions(
+        app.run("db push").await.failure(),
+        &["REBASE_RLS_POLICY_TARGET", "requestRole"],
+    );
 }
 
 #[tokio::test]

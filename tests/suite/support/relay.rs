@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::broadcast;
@@ -12,9 +13,12 @@ pub struct Relay {
     pub url: String,
     round_trips: Arc<AtomicUsize>,
     breaks: broadcast::Sender<Break>,
+    tripwire: Tripwire,
     /// Dropping it cuts every connection.
     _accepting: JoinSet<()>,
 }
+
+type Tripwire = Arc<Mutex<Option<&'static str>>>;
 
 /// What happens to the connections that are open. New ones work.
 #[derive(Clone, Copy)]
@@ -37,6 +41,8 @@ impl Relay {
         let (round_trips, breaks) = (Arc::<AtomicUsize>::default(), broadcast::Sender::new(16));
         let (counter, sender, mut accepting) =
             (Arc::clone(&round_trips), breaks.clone(), JoinSet::new());
+        let tripwire = Tripwire::default();
+        let wire = Arc::clone(&tripwire);
         accepting.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
@@ -46,14 +52,24 @@ impl Relay {
                     server,
                     Arc::clone(&counter),
                     sender.subscribe(),
+                    Arc::clone(&wire),
                 ));
             }
         });
-        Self { url: url.into(), round_trips, breaks, _accepting: accepting }
+        Self { url: url.into(), round_trips, breaks, tripwire, _accepting: accepting }
     }
 
     pub fn suffer(&self, kind: Break) {
         assert!(self.breaks.send(kind).is_ok(), "no connection is open");
+    }
+
+    /// Cuts the first connection, old or new, whose client says `text`.
+    pub fn cut_once_at(&self, text: &'static str) {
+        *self.tripwire.lock() = Some(text);
+    }
+
+    pub fn has_cut(&self) -> bool {
+        self.tripwire.lock().is_none()
     }
 
     /// How often a client speaks after the server has, during `work`. It is the least of three
@@ -74,6 +90,7 @@ async fn pass_on(
     mut server: TcpStream,
     round_trips: Arc<AtomicUsize>,
     mut breaks: broadcast::Receiver<Break>,
+    tripwire: Tripwire,
 ) -> std::io::Result<()> {
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let (mut asked, mut answered) = (vec![0; 1 << 16], vec![0; 1 << 16]);
@@ -88,7 +105,9 @@ async fn pass_on(
             },
             length = client.read(&mut asked) => {
                 let length = length?;
-                if length == 0 || matches!(doom, Some(Break::CutInRequest)) {
+                let is_said = |text: &mut &str| memchr::memmem::find(&asked[..length], text.as_bytes()).is_some();
+                let is_tripped = tripwire.lock().take_if(is_said).is_some();
+                if length == 0 || is_tripped || matches!(doom, Some(Break::CutInRequest)) {
                     return server.write_all(&asked[..length / 2]).await;
                 }
                 round_trips.fetch_add(std::mem::take(&mut is_clients_turn).into(), Ordering::SeqCst);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{changes, latest, undo};
 use crate::server::site::{Site, text};
-use crate::support::{Agent, App, assert_mentions, column, has_node};
+use crate::support::{Agent, App, assert_mentions, column, has_node, notes};
 
 #[tokio::test]
 async fn changes_are_undone_newest_first_and_each_only_once() {
@@ -124,6 +124,22 @@ async fn every_type_comes_back_exactly() {
     database.sql("ALTER TYPE mood RENAME VALUE 'wild' TO 'lively'").await.unwrap();
     assert_eq!(undo(&agent, &deletion).await.unwrap_err().code, "UNDO_UNSUPPORTED");
     assert_eq!(latest(&agent).await["previous_values"]["mood"], Value::Null);
+}
+
+#[tokio::test]
+async fn an_old_value_that_looks_like_syntax_is_kept_as_it_was() {
+    let database = notes().await;
+    let name = database.sql("SELECT current_database()").await.unwrap();
+    let changes =
+        format!("ALTER DATABASE {name} SET array_nulls = off; ALTER TABLE notes ADD remark text");
+    database.migrate(&changes).await.unwrap();
+    let ann = Agent::user(&database, "ann").await;
+    let mut old = Value::Null;
+    for new in json!(["NULL", "", " {\"a\",\\} ", null, "end"]).as_array().unwrap() {
+        ann.update("notes", 1, json!({ "remark": new })).await.unwrap();
+        assert_eq!(latest(&ann).await["previous_values"], json!({ "remark": old }));
+        old = new.clone();
+    }
 }
 
 #[tokio::test]
