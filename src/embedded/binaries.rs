@@ -1,5 +1,7 @@
 //! Finding the Postgres programs to run.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -26,7 +28,7 @@ const PACKAGE_HOMES: [(&str, &str); 7] = [
 pub struct Binaries {
     /// A directory with `postgres` and `initdb`, or the word `download` to skip installed ones.
     pub directory: Option<PathBuf>,
-    /// Where downloads are kept.
+    /// Where downloads are kept, and the empty data that throwaway servers start from.
     pub cache: Option<PathBuf>,
     /// A Maven repository's origin to download from, in place of pg-embed's default.
     pub mirror: Option<String>,
@@ -51,6 +53,25 @@ impl Binaries {
                 .map(|directory| directory.join(name))
                 .max_by_key(|program| version(program, Account::Ours).ok()),
         }
+    }
+
+    /// Creates it if need be.
+    pub(super) fn cache(&self) -> Result<PathBuf> {
+        let cache = match &self.cache {
+            Some(cache) => std::path::absolute(cache)?,
+            // Root's home is closed to the account that will run the programs.
+            None if nix::unistd::geteuid().is_root() => PathBuf::from("/var/cache/rebase-postgres"),
+            None => dirs::cache_dir()
+                .context("There is no home directory: set REBASE_PG_CACHE")?
+                .join("rebase/postgres"),
+        };
+        if !cache.exists() {
+            fs::create_dir_all(&cache).with_context(|| {
+                format!("Cannot create {}: set REBASE_PG_CACHE", cache.display())
+            })?;
+            open_to_all(&cache)?;
+        }
+        Ok(cache)
     }
 
     /// The directory of programs for data of version `major`, or for new data.
@@ -85,6 +106,10 @@ impl Binaries {
             None => download::provide(self, major),
         }
     }
+}
+
+pub(super) fn open_to_all(directory: &Path) -> std::io::Result<()> {
+    fs::set_permissions(directory, Permissions::from_mode(0o755))
 }
 
 /// The directories that have this program.

@@ -1,8 +1,7 @@
 //! Downloading Postgres, once for all projects. Of pg-embed, only the fetch and the unpacking
 //! are used: its own cache counts a half-unpacked directory as complete.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use pg_embed::pg_fetch::{
     PG_V14, PG_V15, PG_V16, PG_V17, PG_V18, PgFetchSettings, PostgresVersion,
 };
 
-use super::Binaries;
+use super::binaries::{Binaries, open_to_all};
 use crate::progress;
 
 /// Newest first.
@@ -39,7 +38,7 @@ pub(super) fn provide(binaries: &Binaries, major: Option<u32>) -> Result<PathBuf
         mirror.trim_end_matches('/').clone_into(&mut settings.host);
     }
 
-    let cache = cache_directory(binaries)?;
+    let cache = binaries.cache()?;
     let home = cache.join(format!("{}-{}", version.0, settings.platform()));
     if !home.exists() {
         let lock = File::create(cache.join("download.lock"))?;
@@ -54,23 +53,6 @@ pub(super) fn provide(binaries: &Binaries, major: Option<u32>) -> Result<PathBuf
         }
     }
     Ok(home.join("bin"))
-}
-
-fn cache_directory(binaries: &Binaries) -> Result<PathBuf> {
-    let cache = match &binaries.cache {
-        Some(cache) => std::path::absolute(cache)?,
-        // Root's home is closed to the account that will run the programs.
-        None if nix::unistd::geteuid().is_root() => PathBuf::from("/var/cache/rebase-postgres"),
-        None => dirs::cache_dir()
-            .context("There is no home directory: set REBASE_PG_CACHE")?
-            .join("rebase/postgres"),
-    };
-    if !cache.exists() {
-        fs::create_dir_all(&cache)
-            .with_context(|| format!("Cannot create {}: set REBASE_PG_CACHE", cache.display()))?;
-        open_to_all(&cache)?;
-    }
-    Ok(cache)
 }
 
 /// Unpacks beside `home` and then renames, so that `home` is whole or absent. It has a runtime of
@@ -101,8 +83,4 @@ fn fetch(settings: &PgFetchSettings, cache: &Path, home: &Path) -> Result<()> {
     open_to_all(&unpacked)?;
     fs::rename(&unpacked, home)?;
     Ok(fs::remove_dir_all(&staging)?)
-}
-
-fn open_to_all(directory: &Path) -> std::io::Result<()> {
-    fs::set_permissions(directory, Permissions::from_mode(0o755))
 }

@@ -1,7 +1,6 @@
-//! Starting a server, and making its data the first time.
+//! Starting a server.
 
 use std::fs::{self, File, Permissions};
-use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -12,9 +11,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::account::Account;
-use super::cluster::{Cluster, DATABASE, Durability, Login, PATIENCE, POLL, SUPERUSER};
-
-const LOCALE: &str = if cfg!(target_os = "linux") { "C.UTF-8" } else { "en_US.UTF-8" };
+use super::cluster::{Cluster, Durability, Login, PATIENCE, POLL};
 
 /// Starts the server, which runs until nobody holds `fifo` open for writing.
 pub(super) fn start(cluster: &Cluster, fifo: &File) -> Result<Login> {
@@ -46,54 +43,14 @@ pub(super) fn start(cluster: &Cluster, fifo: &File) -> Result<Login> {
 }
 
 /// Runs Postgres's programs on a cluster. They inherit the locked log.
-struct Launcher<'a> {
-    cluster: &'a Cluster,
-    programs: PathBuf,
-    account: Account,
+pub(super) struct Launcher<'a> {
+    pub cluster: &'a Cluster,
+    pub programs: PathBuf,
+    pub account: Account,
     log: File,
 }
 
 impl Launcher<'_> {
-    /// Builds the data under another name, so that it is whole or absent.
-    fn create_data(&self) -> Result<Login> {
-        let (home, staging) = (self.cluster.home(), self.cluster.home().join("partial"));
-        if staging.exists() {
-            fs::remove_dir_all(&staging)?;
-        }
-        let login = Login::random();
-        self.cluster.save(&login)?;
-
-        let mut password_file = tempfile::NamedTempFile::new_in(&home)?;
-        password_file.write_all(login.password.as_bytes())?;
-        self.account.take_over(password_file.path())?;
-        let is_durable = self.cluster.durability == Durability::Durable;
-        let mut initdb = self.command("exec \"$@\"", "initdb", "partial")?;
-        initdb.args([
-            "--auth=scram-sha-256",
-            "--encoding=UTF8",
-            "--locale",
-            LOCALE,
-            "--username",
-            SUPERUSER,
-        ]);
-        initdb.arg("--pwfile").arg(self.reachable(password_file.path().strip_prefix(&home)?));
-        initdb.args((!is_durable).then_some("--no-sync"));
-
-        let create = format!(
-            "echo 'CREATE DATABASE {DATABASE}' | \"$1\" --single \"$2\" \"$3\" -c exit_on_error=on -c fsync={is_durable} postgres"
-        );
-        for mut step in [initdb, self.command(&create, "postgres", "partial")?] {
-            ensure!(
-                step.status()?.success(),
-                "the data directory could not be made:\n{}",
-                self.cluster.log_tail()
-            );
-        }
-        fs::rename(&staging, home.join("data"))?;
-        self.cluster.sync(&File::open(&home)?)?;
-        Ok(login)
-    }
-
     /// Whether the server came up.
     fn serve(&self, port: u16, fifo: &File) -> Result<bool> {
         // No process of the last server is left, but its id may be another program's by now.
@@ -104,6 +61,10 @@ impl Launcher<'_> {
                 "fsync=off",
                 "synchronous_commit=off",
                 "full_page_writes=off",
+                // A new database's pages then need no log.
+                "wal_level=minimal",
+                "max_wal_senders=0",
+                "wal_init_zero=off",
                 "max_connections=500",
             ],
         };
@@ -139,7 +100,7 @@ impl Launcher<'_> {
 
     /// A shell script that gets `program -D data` as its arguments, and `cluster/` open as file 4.
     /// Its process group is its own, so Ctrl-C on one user does not stop the others' server.
-    fn command(&self, script: &str, program: &str, data: &str) -> Result<Command> {
+    pub fn command(&self, script: &str, program: &str, data: &str) -> Result<Command> {
         let mut command = self.account.command(Path::new("/bin/sh"));
         command
             .args(["-c", &format!("exec 4<&1 1>&2\n{script}"), "rebase-postgres"])
@@ -155,7 +116,7 @@ impl Launcher<'_> {
 
     /// A path inside `cluster/`. Root's Postgres gets there through the open file, since it may
     /// not pass the directories above.
-    fn reachable(&self, inside: &Path) -> PathBuf {
+    pub fn reachable(&self, inside: &Path) -> PathBuf {
         match self.account {
             Account::Unprivileged { .. } if cfg!(target_os = "linux") => {
                 Path::new("/proc/self/fd/4").join(inside)

@@ -7,6 +7,7 @@ mod cluster;
 mod download;
 mod launch;
 mod membership;
+mod new_data;
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -65,7 +66,7 @@ pub struct EphemeralServer {
 }
 
 impl EphemeralServer {
-    /// Starts one, with more `postgresql.conf` settings if need be. This blocks for about a second.
+    /// Starts one, with more `postgresql.conf` settings if need be. This blocks for up to a second.
     pub fn start(binaries: Binaries, settings: &[(&str, &str)]) -> Result<Self> {
         let scratch = Scratch::create()?;
         let cluster = Cluster {

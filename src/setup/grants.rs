@@ -38,6 +38,10 @@ impl Script<'_> {
         tables: &[&Table],
         supporting: &mut BTreeSet<String>,
     ) -> Result<()> {
+        // The query is slow to plan, and admins seldom have tables of their own.
+        if tables.is_empty() {
+            return Ok(());
+        }
         let oids = array_literal(tables.iter().map(|table| table.oid.to_string()));
         let parameters = [role, &oids, &array_literal(&*supporting)];
         let grants: Vec<Grant> =

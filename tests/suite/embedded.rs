@@ -7,13 +7,15 @@ use std::process::Stdio;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rebase::{Binaries, EphemeralServer};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, NoTls};
 
 use crate::support::{
-    Outcome, RawServer, Running, assert_mentions, command, eventually, is_server_running,
-    own_server,
+    Outcome, RawServer, Running, assert_mentions, command, eventually, first_cells,
+    is_server_running, own_server,
 };
 
 const LIST: [&str; 2] = ["call", "list_collections"];
@@ -199,6 +201,31 @@ fn an_ephemeral_server_is_removed_when_dropped() {
     assert!(is_server_running(&directory));
     drop(server);
     assert!(!directory.exists() && std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
+}
+
+#[tokio::test]
+async fn throwaway_servers_share_one_initdb_but_no_password_and_no_rows() {
+    let cache = tempfile::tempdir().unwrap();
+    let binaries =
+        Binaries { cache: Some(cache.path().to_owned()), ..Binaries::from_environment() };
+    let start = || EphemeralServer::start(binaries.clone(), &[]).unwrap();
+    let identity = async |server: &EphemeralServer| {
+        let script = "CREATE TABLE own (); SELECT system_identifier FROM pg_control_system()";
+        first_cells(&server.url(), script).await
+    };
+    let (first, second) = (start(), start());
+    let shared = identity(&first).await;
+    assert_eq!(identity(&second).await, shared);
+    let mut stolen = url::Url::parse(&first.url()).unwrap();
+    stolen.set_port(Some(second.port())).unwrap();
+    let refusal = tokio_postgres::connect(stolen.as_str(), NoTls).await.err().unwrap();
+    assert_eq!(refusal.code(), Some(&SqlState::INVALID_PASSWORD));
+
+    let archive = fs::read_dir(&cache).unwrap().next().unwrap().unwrap().path();
+    fs::File::options().write(true).open(&archive).unwrap().set_len(100_000).unwrap();
+    let anew = identity(&start()).await;
+    assert_ne!(anew, shared);
+    assert_eq!(identity(&start()).await, anew);
 }
 
 /// Runs this test again in a child, which starts a server and then ends badly.

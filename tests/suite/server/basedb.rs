@@ -165,8 +165,7 @@ async fn each_operator_finds_its_records_and_none_of_anothers() {
         ann.call("get_record", expanded).await["record"],
         json!({ "_id": "1", "body": "Ripe", "noteId": { "id": "1", "display": "Figs", "fields": { "_id": "1", "stars": "3" } } })
     );
-    let twice =
-        json!({ "base": "creme_co", "table": "remarks", "select": ["body", "body"] });
+    let twice = json!({ "base": "creme_co", "table": "remarks", "select": ["body", "body"] });
     let reply = ann.0.try_tool("list_records", twice).await.is(200);
     assert_eq!(text(&reply["result"]["content"][0]["text"]).matches("Ripe").count(), 1);
     let prying = bo
