@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::McpClient;
 use super::supplier::Receipt;
+use crate::db::Loose;
 use crate::engine::Attempt;
 use crate::loader::ProjectFiles;
 use crate::manage::Workbench;
@@ -57,12 +58,10 @@ impl TestDatabase {
             &ProjectFiles::new("".as_ref(), Overrides::default()),
             Exposure::default(),
         )?;
-        let mut scratch = Nursery::open(blueprint, Server::Url(shared_server().await?.url()))
-            .await?
-            .hatch()
-            .await?;
-        scratch.engine = Blueprint::default().engine(&scratch.address);
-        Ok(Self::of(None, scratch))
+        let server = shared_server().await?;
+        let nursery = Nursery::open(blueprint, Server::Url(server.url())).await?;
+        // One of the nursery's own clones would pass for a leftover once that has closed.
+        Self::copy_of(&nursery.template, server, &nursery.keeper).await
     }
 
     /// A database with the collection files of the project in `directory` pushed to it.
@@ -87,14 +86,14 @@ impl TestDatabase {
 
     /// The same on a server of the test's own, for one that needs its settings or its roles.
     pub async fn empty_on(server: &EphemeralServer) -> Result<Self> {
+        Self::copy_of("template1", server, &connect(&Address::parse(&server.url())?).await?).await
+    }
+
+    async fn copy_of(template: &str, server: &EphemeralServer, login: &Loose) -> Result<Self> {
         static CREATED: AtomicU32 = AtomicU32::new(0);
 
         let name = format!("test_{}", CREATED.fetch_add(1, Ordering::Relaxed));
-        connect(&Address::parse(&server.url())?)
-            .await?
-            .owner()
-            .execute(&format!("CREATE DATABASE {name}"))
-            .await?;
+        login.owner().execute(&format!("CREATE DATABASE {name} TEMPLATE {template}")).await?;
         Ok(Self::of(None, Scratch::open(server.url_of(&name), name, &Blueprint::default()).await?))
     }
 

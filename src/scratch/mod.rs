@@ -25,7 +25,7 @@ const LOCK_SPACE: u32 = 0x7262_7465;
 /// Makes the clones of one blueprint on one server.
 pub(crate) struct Nursery {
     pub blueprint: Blueprint,
-    template: String,
+    pub template: String,
     /// Part of each clone's name. The keeper holds it as a lock, which tells live clones from leftovers.
     token: u32,
     made: AtomicU32,
@@ -33,7 +33,7 @@ pub(crate) struct Nursery {
     spare: Mutex<Option<Scratch>>,
     /// What an engine found in a new clone, which the next need not read again.
     known: OnceLock<Known>,
-    keeper: Loose,
+    pub keeper: Loose,
     server: Server,
 }
 

@@ -56,7 +56,8 @@ async fn a_rate_limit_and_an_idempotency_key_are_shared() {
     let reads = (0..60).map(|number| both[number % 2].get("/api/data/tags"));
     let replies = futures_util::future::join_all(reads).await;
     let count = |status| replies.iter().filter(|reply| reply.status == status).count();
-    assert_eq!((count(200), count(429)), (38, 22));
+    // An instance takes two at a time, and may be left with one that the other would have used.
+    assert!(matches!((count(200), count(429)), (38, 22) | (37, 23)), "{} passed", count(200));
 }
 
 #[tokio::test]

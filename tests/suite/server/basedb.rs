@@ -48,10 +48,9 @@ impl Holder {
 
 /// The base `creme_co`, with accounts for ann and bo.
 pub async fn base() -> Site {
-    let app = Site::app().await;
+    let more = "secret: { ...text, exposeToAgents: false }, labels: { type: 'array', of: text }, ";
+    let app = Site::app_with(more).await;
     app.files.write("/rebase.json", json!({ "overlay": { "name": "Crème & Co" } }).to_string());
-    app.edit("rating: {", "secret: { ...text, exposeToAgents: false }, labels: { type: 'array', of: text }, rating: {");
-    app.run("db push").await.success();
     let site = Site::of(app, &[]).await;
     for uid in ["ann", "bo"] {
         site.person(uid, &[]).await;

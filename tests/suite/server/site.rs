@@ -59,7 +59,13 @@ impl Site {
     }
 
     pub async fn app() -> App {
-        let app = App::of(COLLECTIONS).await;
+        Self::app_with("").await
+    }
+
+    /// With further properties in `notes`, each followed by a comma.
+    pub async fn app_with(properties: &str) -> App {
+        let source = COLLECTIONS.replace("rating: {", &format!("{properties}rating: {{"));
+        let app = App::of_common(&source).await;
         app.sql(ROWS).await;
         app
     }

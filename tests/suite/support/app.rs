@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use rebase::Caller;
-use rebase::harness::TestDatabase;
+use rebase::harness::{Harness, Host, TestDatabase};
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::sync::OnceCell;
 
 use super::{Agent, Outcome, command};
 
@@ -90,6 +91,17 @@ impl App {
     /// `source` is one module, in which `define` declares a collection and `policy` is in scope.
     pub async fn of(source: &str) -> Self {
         Self::new(&[("index.ts", &module(source))]).await
+    }
+
+    /// The same for a source that many tests use. It is pushed once, and they get clones.
+    pub async fn of_common(source: &str) -> Self {
+        static SERVER: OnceCell<String> = OnceCell::const_new();
+
+        let server = async || TestDatabase::empty().await.unwrap().url().to_owned();
+        let host = Host::Url(SERVER.get_or_init(server).await.clone());
+        let files = Files::new(&[("index.ts", &module(source))]);
+        let harness = Harness::of_project(files.root()).on(host).clones_ahead(0);
+        Self { database: harness.database().await.unwrap(), files }
     }
 
     pub fn edit(&self, from: &str, to: &str) {
