@@ -61,10 +61,6 @@ impl Launcher<'_> {
                 "fsync=off",
                 "synchronous_commit=off",
                 "full_page_writes=off",
-                // A new database's pages then need no log.
-                "wal_level=minimal",
-                "max_wal_senders=0",
-                "wal_init_zero=off",
                 "max_connections=500",
             ],
         };

@@ -5,11 +5,13 @@
 
 use std::fs::{self, File};
 use std::io::{Seek, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use nix::unistd::geteuid;
 use tempfile::NamedTempFile;
 
 use super::cluster::{DATABASE, Durability, Login, SUPERUSER};
@@ -63,6 +65,7 @@ impl Launcher<'_> {
 
     fn unpack(&self, archive: &Path, login: &Login) -> Result<()> {
         let archive = File::open(archive)?;
+        ensure!(archive.metadata()?.uid() == geteuid().as_raw(), "somebody else wrote it");
         self.clear_staging()?;
         let script = r#"mkdir -m 700 "$3" && exec tar -C "$3" -xf -"#;
         self.run(self.command(script, "postgres", STAGING)?.stdin(archive))?;
@@ -85,7 +88,7 @@ impl Launcher<'_> {
         }
         let program = self.programs.join("postgres");
         let built = program.metadata().and_then(|own| Ok((own.modified()?, own.len()))).ok()?;
-        let maker = (env!("CARGO_PKG_VERSION"), nix::unistd::geteuid(), program, built);
+        let maker = (env!("CARGO_PKG_VERSION"), geteuid(), program, built);
         Some(cache.join(format!("{ARCHIVE_PREFIX}{}.tar", digest(&format!("{maker:?}"), 16))))
     }
 

@@ -6,7 +6,7 @@ use crate::server::site::{EVERYTHING, Site};
 use crate::support::{Agent, App, Outcome, assert_mentions, column, command, has_node};
 
 async fn clinic() -> App {
-    let app = App::of(
+    let app = App::of_common(
         "const people = define({ slug: 'people', securityRules: open, properties: { id, name: text, phone: text,
              isPrivate: { type: 'boolean', excludeFromApi: true }, visits: link('hasMany', () => visits),
              card: { type: 'map', properties: { number: { ...text, callbacks: { afterRead: ({ value }) => value.slice(-2) } } } } },
@@ -155,7 +155,7 @@ async fn a_narrowing_or_a_mask_that_is_wrong_refuses_and_never_widens() {
 }
 
 async fn shop() -> App {
-    App::of(
+    App::of_common(
         "const orders = define({ slug: 'orders', securityRules: own, properties: { id, owner: { ...text, autoValue: 'user_on_create' },
              itemName: { ...text, callbacks: { beforeSave: ({ value }) => value.trim() } }, code: { ...text, validation: { required: true } },
              isApproved: { type: 'boolean', access: { write: ['admin'] } }, shelf: link('belongsTo', () => shelves) },

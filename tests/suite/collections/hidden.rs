@@ -9,7 +9,7 @@ const SECRET: &str = "hunter2";
 
 /// `staff.pin`, `staff.vault` and `staff.boss` are hidden by `option`, or by the overlay if that is empty.
 async fn office(option: &str) -> App {
-    let app = App::of(&format!(
+    let app = App::of_common(&format!(
         "const teams = define({{ slug: 'teams', securityRules: open, properties: {{ id,
            staff: link('hasMany', () => staff), led: link('hasMany', () => staff, {{ foreignKeyOnTarget: 'boss_id' }}) }} }});
          const staff = define({{ slug: 'staff', securityRules: open, properties: {{ id, name: text, team: link('belongsTo', () => teams),

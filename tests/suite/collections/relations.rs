@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::{Agent, App, assert_mentions};
 
 async fn blog() -> (App, Agent) {
-    let app = App::of(
+    let app = App::of_common(
         "const people = define({ slug: 'people', securityRules: open, properties: { id, name: text,
            posts: link('hasMany', () => posts, { foreignKeyOnTarget: 'author_id' }),
            card: link('hasOne', () => cards),

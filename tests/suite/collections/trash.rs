@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{App, assert_mentions};
 
 async fn board() -> App {
-    let app = App::of(
+    let app = App::of_common(
         "const lists = define({ slug: 'lists', securityRules: open, properties: { id, cards: link('hasMany', () => cards) } });
          const cards = define({ slug: 'cards', softDelete: { field: 'goneAt' },
            properties: { id, owner: text, locked: { type: 'boolean' }, goneAt: { type: 'date' }, list: link('belongsTo', () => lists) },

@@ -9,7 +9,7 @@ const NOTES: &str = "define({ slug: 'notes', securityRules: [{ name: 'shared', a
     id, title: text, count: { type: 'number', columnType: 'integer' }, state: { ...text, enum: ['a', 'b'] } } });";
 
 async fn with_a_note() -> App {
-    let app = App::of(NOTES).await;
+    let app = App::of_common(NOTES).await;
     app.sql("INSERT INTO notes VALUES (1, 'kept', 70000, 'a')").await;
     app
 }

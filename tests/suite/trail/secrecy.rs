@@ -8,7 +8,7 @@ use crate::server::site::Site;
 use crate::support::{Agent, App};
 
 async fn clinic() -> App {
-    App::of(
+    App::of_common(
         "define({ slug: 'records', disableDefaultPolicies: true, securityRules: own, properties: { id, owner: text, finding: text } });
          define({ slug: 'posts', properties: { id, owner: text, body: text, isDraft: { type: 'boolean' },
              score: { type: 'number', access: { read: ['judge'] } }, token: { ...text, exposeToAgents: false, defaultValue: 'tulip' } },
